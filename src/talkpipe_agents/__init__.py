@@ -1,0 +1,1 @@
+"""A tool-using agent as one bounded step of a talkpipe pipeline."""

@@ -1,0 +1,1 @@
+"""Many items: the ordered window, and what the items of one run share."""

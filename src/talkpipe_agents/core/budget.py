@@ -1,0 +1,72 @@
+"""One item's running totals, held against its limits."""
+
+from typing import Any
+
+from talkpipe_agents.core.outcome import CAPS, Stop
+from talkpipe_agents.core.reply import Usage
+from talkpipe_agents.core.spec import Limits
+
+
+class Budget:
+    """An agent inside another's tool spends from its own budget and from every caller's.
+
+    Only the agent loop's thread touches a budget, so checking and taking is one step.
+    """
+
+    def __init__(self, limits: Limits, caller: "Budget | None" = None) -> None:
+        self.limits = limits
+        self.turns = 0
+        self.tool_calls = 0
+        self.input_tokens = 0
+        self.output_tokens = 0
+        self.cost_usd: float | None = 0.0
+        self.estimated = False
+        self._callers: tuple[Budget, ...] = (caller, *caller._callers) if caller else ()
+
+    def take_turn(self) -> None:
+        """Count a model call that is about to start, or raise the cap that forbids it."""
+        chain = (self, *self._callers)
+        for budget in chain:
+            budget._check("limit_turns", budget.turns)
+            budget._check("limit_output_tokens", budget.output_tokens)
+            budget._check("limit_total_tokens", budget.input_tokens + budget.output_tokens)
+        for budget in chain:
+            budget.turns += 1
+
+    def return_turn(self) -> None:
+        """The call that was counted never started."""
+        for budget in (self, *self._callers):
+            budget.turns -= 1
+
+    def take_tool_call(self) -> None:
+        chain = (self, *self._callers)
+        for budget in chain:
+            budget._check("limit_tool_calls", budget.tool_calls)
+        for budget in chain:
+            budget.tool_calls += 1
+
+    def charge(self, usage: Usage) -> None:
+        for budget in (self, *self._callers):
+            budget.input_tokens += usage.input_tokens
+            budget.output_tokens += usage.output_tokens
+            budget.estimated |= usage.estimated
+            if usage.cost_usd is None or budget.cost_usd is None:
+                budget.cost_usd = None
+            else:
+                budget.cost_usd += usage.cost_usd
+
+    def totals(self) -> dict[str, Any]:
+        """The matching fields of an `Outcome`."""
+        return {
+            "turns": self.turns,
+            "tool_calls": self.tool_calls,
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+            "usage_estimated": self.estimated,
+            "cost_usd": self.cost_usd,
+        }
+
+    def _check(self, cap: str, used: int) -> None:
+        limit = getattr(self.limits, CAPS[cap])
+        if limit and used >= limit:
+            raise Stop(cap, f"It reached {CAPS[cap]}={limit} with {used} used and no answer yet.")

@@ -1,0 +1,93 @@
+"""The one long-lived event loop. It owns every client, and runs on a thread of its own."""
+
+import asyncio
+import atexit
+import contextlib
+import os
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from talkpipe_agents.core.errors import AgentError
+from talkpipe_agents.core.threads import DaemonThreads
+
+T = TypeVar("T")
+
+_EXIT_SECONDS = 3.0
+_THREAD_NAME = "talkpipe-agents-loop"
+
+_loop: asyncio.AbstractEventLoop | None = None
+_starting = threading.Lock()
+# Awaited on the loop when the process exits.
+closers: set[Callable[[], Awaitable[object]]] = set()
+
+
+def agent_loop() -> asyncio.AbstractEventLoop:
+    global _loop
+    with _starting:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            _loop.set_default_executor(DaemonThreads())
+            threading.Thread(target=_serve, args=[_loop], name=_THREAD_NAME, daemon=True).start()
+        return _loop
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # asyncio lets these two escape from a task; one tool must not end the loop for everyone.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
+def on_agent_loop() -> bool:
+    return threading.current_thread().name == _THREAD_NAME
+
+
+def refuse_to_block_the_loop() -> None:
+    if on_agent_loop():
+        raise AgentError(
+            "An async tool or an on_event callback made a blocking call to an agent, which would "
+            "wait forever. Use `await agent.arun(...)`, or make the tool a plain function."
+        )
+
+
+def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, agent_loop())
+
+
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Run on the loop and block for the result. Ctrl-C cancels the work."""
+    if on_agent_loop():
+        work.close()
+        refuse_to_block_the_loop()
+    future = submit(work)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+async def hand_over(work: Coroutine[Any, Any, T]) -> T:
+    """Await work on our loop from any loop."""
+    return await (work if on_agent_loop() else asyncio.wrap_future(submit(work)))
+
+
+@atexit.register
+def _close_all() -> None:
+    async def close() -> None:
+        await asyncio.gather(*(closer() for closer in list(closers)), return_exceptions=True)
+
+    if closers:
+        with contextlib.suppress(TimeoutError):
+            submit(close()).result(_EXIT_SECONDS)
+
+
+def _forget_after_fork() -> None:
+    global _loop, _starting
+    _loop, _starting = None, threading.Lock()
+    closers.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,0 +1,42 @@
+"""Keeps known credentials out of logs, errors, stored files and tool results."""
+
+import json
+import os
+import re
+from urllib.parse import quote, quote_plus
+
+# Shorter values are placeholders such as "ollama", and hiding those would garble plain words.
+_SHORTEST_SECRET = 8
+_SHORTEST_GUESSED_SECRET = 12
+_SECRET_NAME = re.compile(
+    r"(key|token|secret|passw(or)?d|credentials?|authorization|auth|cookie)([_-]?\d+)?$", re.I
+)
+
+_secrets: tuple[str, ...] = ()
+
+
+def is_secret_name(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
+def remember_secret(value: str) -> None:
+    """Hide this value from now on, also as it would look inside a URL or JSON."""
+    global _secrets
+    value = re.sub(r"^(Bearer|Basic|Token|Bot) ", "", value.strip())
+    if len(value) >= _SHORTEST_SECRET and value not in _secrets:
+        forms = {value, quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1]}
+        _secrets = tuple(sorted(forms.union(_secrets), key=len, reverse=True))
+
+
+def remember_environment_secrets() -> None:
+    for name in filter(is_secret_name, list(os.environ)):
+        value = os.environ.get(name, "")
+        if len(value) >= _SHORTEST_GUESSED_SECRET and not os.path.isabs(value):
+            remember_secret(value)
+
+
+def scrub(text: str) -> str:
+    for secret in _secrets:
+        if secret in text:
+            text = text.replace(secret, "[secret]")
+    return text

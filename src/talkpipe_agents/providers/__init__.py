@@ -1,0 +1,1 @@
+"""Model sources: the registry, and one way to call each kind of model."""

@@ -1,0 +1,42 @@
+"""What the model gate asks of a source."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pydantic_core import to_json
+from strands.types.content import Messages
+from strands.types.tools import ToolSpec
+
+from talkpipe_agents.core.reply import Reply
+
+_BYTES_PER_TOKEN = 4
+
+
+def estimate_tokens(content: Any) -> int:
+    return len(to_json(content, bytes_mode="base64", fallback=str)) // _BYTES_PER_TOKEN + 1
+
+
+@dataclass(slots=True)
+class Request:
+    messages: Messages
+    tools: list[ToolSpec]
+    system_prompt: str | None
+    timeout: float | None
+    """Seconds of silence to put up with."""
+    output_schema: dict[str, Any] | None = None
+    """Set only for a provider that `constrains_output`."""
+    stream: bool = False
+    on_text: Callable[[str], None] | None = None
+
+    def estimate_tokens(self) -> int:
+        content = [message["content"] for message in self.messages]
+        return estimate_tokens([content, self.tools, self.system_prompt])
+
+
+class Provider(Protocol):
+    constrains_output: bool
+    """Whether it can force a reply to match a JSON Schema, which rules out tool calls."""
+
+    async def complete(self, request: Request) -> Reply:
+        """One try. Raises `ModelFault` unless the whole reply arrived."""

@@ -1,0 +1,101 @@
+"""Sorts what a provider can do wrong into the few kinds that we treat differently."""
+
+import email.utils
+import re
+import time
+from collections.abc import Mapping
+
+from talkpipe_agents.core.outcome import Stop
+from talkpipe_agents.core.text import one_line
+
+# A server that asks for a longer wait is out of quota, not busy.
+_LONGEST_RETRY_AFTER = 600
+_PASSING = frozenset({"rate_limited", "server_error", "timeout", "incomplete_reply"})
+_OVERFLOW = re.compile(
+    r"context[ _-]?(length|window|size|limit)|available context|max_model_len|too many tokens"
+    r"|(prompt|input) is too long|exceeds? (the )?model maximum",
+    re.I,
+)
+_NO_QUOTA = re.compile(
+    r"insufficient[_ ](quota|balance|credits)|credit balance|billing_hard_limit|billing_error"
+    r"|exceeded your current quota|per[ _-]?day|daily (quota|limit)|usage limits?\b",
+    re.I,
+)
+_FILTERED = re.compile(r"content_filter|content_policy|content management policy", re.I)
+_ERROR_TYPES = {
+    "rate_limit": 429,
+    "authentication_error": 401,
+    "invalid_api_key": 401,
+    "invalid_request": 400,
+    "invalid_prompt": 400,
+}
+
+
+class ModelFault(Stop):
+    """One try at a model call went wrong. `reason` becomes the item's `stop_reason`."""
+
+    retry_after: float | None = None
+
+    @property
+    def passing(self) -> bool:
+        return self.reason in _PASSING
+
+
+def silent(seconds: float | None) -> ModelFault:
+    return ModelFault(
+        "timeout", f"The model was silent for {seconds or 0:g} s. Raise `timeout` if it is slow."
+    )
+
+
+def incomplete(what: str) -> ModelFault:
+    return ModelFault("incomplete_reply", f"The model's reply did not arrive whole: {what}.")
+
+
+def classify(
+    status: int | None,
+    detail: str,
+    server: str,
+    headers: Mapping[str, str] | None = None,
+    key_variable: str = "the API key",
+    no_model_fix: str = "Check `model` and the base URL.",
+) -> ModelFault:
+    """`status` is None for an error that arrived inside a stream."""
+    said = f"{server} answered{f' {status}' if status else ''}: {one_line(detail, 400)}"
+    status = status or next((code for kind, code in _ERROR_TYPES.items() if kind in detail), 500)
+    retry_after = _retry_after(headers or {})
+    if status in (401, 403):
+        fault = ModelFault("bad_key", f"{said}. Check {key_variable} and what it may use.")
+    elif status == 402 or _NO_QUOTA.search(detail) or (retry_after or 0) > _LONGEST_RETRY_AFTER:
+        fault = ModelFault("no_quota", f"{said}. Add quota, or wait for it to reset.")
+    elif status == 429:
+        fault = ModelFault("rate_limited", f"{said}. Set `requests_per_minute` to stay under it.")
+    elif status == 413 or _OVERFLOW.search(detail):
+        fault = overflow(said)
+    elif status == 404:
+        fault = ModelFault("no_model", f"{said}. {no_model_fix}")
+    elif status >= 500 or status in (408, 409):
+        fault = ModelFault("server_error", f"{said}.")
+    elif _FILTERED.search(detail):
+        fault = ModelFault("refusal", f"{said}.")
+    else:
+        fault = ModelFault("bad_request", f"{said}. Check `model` and `model_params`.")
+    fault.retry_after = retry_after
+    return fault
+
+
+def overflow(detail: str) -> ModelFault:
+    return ModelFault(
+        "context_overflow",
+        f"The prompt does not fit the model's context window ({detail}). Send less, lower "
+        "`max_tool_result_chars`, or use a model with a larger window.",
+    )
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        value = headers.get(name, "").strip()
+        if re.fullmatch(r"\d+(\.\d+)?", value):
+            return float(value) / per_second
+        if date := email.utils.parsedate_tz(value):
+            return max(0.0, email.utils.mktime_tz(date) - time.time())
+    return None

@@ -1,0 +1,1 @@
+"""One item: the runner, the model gate and the tool gate."""

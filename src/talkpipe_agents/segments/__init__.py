@@ -1,0 +1,1 @@
+"""The talkpipe segments."""

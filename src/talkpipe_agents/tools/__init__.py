@@ -1,0 +1,1 @@
+"""Tools: the registry, and one shape for every kind of tool."""
