@@ -293,9 +293,9 @@ class FakeHub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.paths.append(self.path)
         files = [*MODEL_FILES, "pytorch_model.bin"]
-        tree = [{"type": "file", "path": name, "size": 2, "oid": "0"} for name in files]
-        body = json.dumps(tree if "test/model/tree/" in self.path else {}).encode()
-        self.send_response(200 if "test/model/" in self.path else 404)
+        info = {"id": "test/model", "siblings": [{"rfilename": name, "size": 2} for name in files]}
+        body = json.dumps(info if "/api/models/test/model" in self.path else {}).encode()
+        self.send_response(200 if "test/model" in self.path else 404)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("X-Repo-Commit", "a" * 40)
         self.send_header("ETag", hashlib.sha256(self.path.encode()).hexdigest())
@@ -337,7 +337,7 @@ def test_a_model_is_downloaded_once_and_hub_errors_are_one_line(tmp_path):
         hub.shutdown()
     assert first == second == str(sorted(MODEL_FILES))
     assert progress.count("Downloading test/model") == 1
-    assert sum("test/model/tree" in path for path in hub.paths) == 1
+    assert sum("/api/models/test/model" in path for path in hub.paths) == 1
     assert "no such model" in unknown
 
     (cached, unreachable), progress = find("test/model", "test/other")

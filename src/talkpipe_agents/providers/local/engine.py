@@ -10,7 +10,6 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 from strands.types.exceptions import ContextWindowOverflowException
@@ -18,6 +17,7 @@ from strands.types.exceptions import ContextWindowOverflowException
 from talkpipe_agents.core.errors import missing_extra
 from talkpipe_agents.providers.local.calls import Call
 from talkpipe_agents.providers.local.files import summary, unusable
+from talkpipe_agents.providers.local.worker import Worker
 
 _HEARTBEAT_SECONDS = 0.5
 _VERBATIM_TEMPLATE = "{{ messages[0]['content'] }}"
@@ -47,8 +47,7 @@ class Engine:
 
     def __init__(self, generate: Generate) -> None:
         self._generate = generate
-        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        threading.Thread(target=self._work, name="talkpipe-agents-local", daemon=True).start()
+        self._worker = Worker()
 
     async def stream(self, request: dict[str, Any]) -> AsyncGenerator[Piece, None]:
         """Yields empty pieces while it waits. Closing the stream stops the generation."""
@@ -62,7 +61,7 @@ class Engine:
             except RuntimeError:  # the loop has closed
                 abandoned.set()
 
-        self._jobs.put(lambda: self._run(request, send, abandoned))
+        self._worker.submit(lambda: self._run(request, send, abandoned))
         try:
             while True:
                 try:
@@ -78,10 +77,6 @@ class Engine:
         finally:
             abandoned.set()
 
-    def _work(self) -> None:
-        while True:
-            self._jobs.get()()
-
     def _run(
         self,
         request: dict[str, Any],
@@ -92,10 +87,12 @@ class Engine:
             return
         try:
             # mistralrs stops generating when its iterator is dropped.
-            for piece in self._generate(request):
+            for piece in () if self._worker.exiting else self._generate(request):
                 send(piece)
                 if piece.finish_reason or abandoned.is_set():
                     return
+                if self._worker.exiting:
+                    break
             send(RuntimeError("the engine stopped in the middle of a reply"))
         except Exception as error:
             send(error)

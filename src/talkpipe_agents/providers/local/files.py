@@ -11,6 +11,7 @@ from typing import Any
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import describe, listing, one_line
 
+_LOOKUP_SECONDS = 30
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _REQUIRED = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _SHARD_INDEX = "model.safetensors.index.json"
@@ -75,16 +76,19 @@ def _from_hub(name: str) -> Path:
 
 
 def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download, list_repo_tree
+    from huggingface_hub import hf_hub_download, model_info
 
-    sizes = {entry.path: getattr(entry, "size", 0) for entry in list_repo_tree(name)}
+    # Unlike the calls that list files, this one fails at once when there is no network.
+    info = model_info(name, files_metadata=True, timeout=_LOOKUP_SECONDS)
+    sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
     weights = sorted(filter(_WEIGHTS.fullmatch, sizes))
     if not weights:
         raise unusable(name, "it has no safetensors weights")
     # Weights come last, so a cache that holds them holds the optional files too.
     wanted = [file for file in _SETTINGS if file in sizes] + weights
     gigabytes = sum(sizes[file] for file in wanted) / 1e9
-    print(f"Downloading {name} ({gigabytes:.1f} GB). This happens once.", file=sys.stderr)
+    size = f" ({gigabytes:.1f} GB)" if gigabytes else ""  # a mirror may not give sizes
+    print(f"Downloading {name}{size}. This happens once.", file=sys.stderr)
     # Not `snapshot_download`: Python joins its threads at exit, so Ctrl-C would wait for them.
     paths = [hf_hub_download(name, file) for file in wanted]
     return Path(paths[0]).parent
