@@ -1,14 +1,19 @@
 """Bytes to text."""
 
-# Open detection garbles short files, so the choice is among the encodings that people's files have.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+import math
+
+# Strictest first. Judging by how the text looks garbles short files, such as one that holds "25°C".
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def decode_text(data: bytes) -> str:
-    """Reads UTF-8, UTF-16 or Windows-1252 and drops a BOM. Anything else is a `ValueError`."""
+    """Reads UTF-8, UTF-16 with a BOM, or Windows-1252, and drops a BOM. Else a `ValueError`."""
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data, cp_isolation=_ENCODINGS).best()
-    if match is None:
-        raise ValueError("it is not UTF-8, UTF-16 or Windows-1252 text")
-    return str(match).removeprefix("\ufeff")
+    matches = from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    best = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    if best is None or "\0" in str(best):
+        raise ValueError("it is not text in UTF-8, UTF-16 with a byte order mark, or Windows-1252")
+    return str(best).removeprefix("\ufeff")
