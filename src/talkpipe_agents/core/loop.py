@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from talkpipe_agents.core.errors import AgentError
 from talkpipe_agents.core.threads import DaemonThreads
@@ -71,6 +71,32 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
 async def hand_over(work: Coroutine[Any, Any, T]) -> T:
     """Await work on our loop from any loop."""
     return await (work if on_agent_loop() else asyncio.wrap_future(submit(work)))
+
+
+class Once(Generic[T]):
+    """Set-up that many items wait for. If it fails they all do, and a later one tries again."""
+
+    def __init__(self, start: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._start = start
+        self._task: asyncio.Task[T] | None = None
+
+    async def get(self) -> T:
+        task = self._task
+        if task is None or (task.done() and (task.cancelled() or task.exception())):
+            task = self._task = asyncio.create_task(self._start())
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(task)
+
+    async def forget(self) -> None:
+        task, self._task = self._task, None
+        if task is not None and task.cancel():
+            await asyncio.wait([task])
+
+
+def postpone(deadline: asyncio.Timeout, seconds: float | None) -> None:
+    """Start a timeout's clock again."""
+    if seconds and not deadline.expired():
+        deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
 
 @atexit.register

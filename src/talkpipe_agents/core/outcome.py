@@ -78,3 +78,16 @@ class Stop(Exception):
         super().__init__(reason, message)
         self.reason = reason
         self.message = message
+
+    @property
+    def is_cap(self) -> bool:
+        return self.reason in CAPS
+
+    @property
+    def notice(self) -> str:
+        return cap_notice(self.reason) if self.is_cap else f"[Stopped: {self.reason}.]"
+
+
+def cap_notice(stop_reason: str) -> str:
+    """Stands in a conversation where a cap left a question with no answer."""
+    return f"[No answer: the agent reached its {CAPS[stop_reason]} limit ({stop_reason}).]"

@@ -28,6 +28,7 @@ class ToolCall:
     name: str
     arguments: Any
     """As the model wrote them: JSON text that may be broken, or an already parsed value."""
+    signature: str | None = None
 
 
 @dataclass(slots=True)

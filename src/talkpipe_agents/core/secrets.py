@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from urllib.parse import quote, quote_plus
 
 # Shorter values are placeholders such as "ollama", and hiding those would garble plain words.
@@ -26,6 +27,15 @@ def remember_secret(value: str) -> None:
     if len(value) >= _SHORTEST_SECRET and value not in _secrets:
         forms = {value, quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1]}
         _secrets = tuple(sorted(forms.union(_secrets), key=len, reverse=True))
+
+
+def remember_secrets_in(settings: Mapping[str, object]) -> None:
+    """Hide the values whose names mark them as credentials, at any depth."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            remember_secrets_in(value)
+        elif isinstance(value, str) and is_secret_name(str(name)):
+            remember_secret(value)
 
 
 def remember_environment_secrets() -> None:

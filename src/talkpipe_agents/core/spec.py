@@ -88,6 +88,9 @@ class Limits(Settings):
     retries: Cap = 4
 
 
+NO_LIMITS = Limits.model_construct(**dict.fromkeys(Limits.model_fields, 0))  # type: ignore[arg-type]
+
+
 class AgentSpec(Settings):
     """Everything that the runner needs for one item."""
 
@@ -113,6 +116,7 @@ class RunSpec(Settings):
     """What the items of one run share."""
 
     on_event: Callable[..., object] | None = None
+    multi_turn: bool = False
     concurrency: Count = 1
     on_error: Literal["raise", "skip", "keep"] = "raise"
     on_limit: Literal["yield", "fail"] = "yield"

@@ -16,3 +16,7 @@ def ask_on_terminal(question: str) -> str | None:
         print(question, end="", file=sys.stderr, flush=True)
         line = sys.stdin.readline()
     return line.strip() if line else None
+
+
+def is_asking() -> bool:
+    return _asking.locked()

@@ -1,5 +1,6 @@
 """What the model gate asks of a source."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from strands.types.content import Messages
 from strands.types.tools import ToolSpec
 
 from talkpipe_agents.core.reply import Reply
+from talkpipe_agents.providers.faults import incomplete
 
 _BYTES_PER_TOKEN = 4
 
@@ -40,3 +42,28 @@ class Provider(Protocol):
 
     async def complete(self, request: Request) -> Reply:
         """One try. Raises `ModelFault` unless the whole reply arrived."""
+
+
+class Reading(ABC):
+    """Puts one reply together from the documents that carry it, streamed or not."""
+
+    def __init__(self, on_text: Callable[[str], None] | None) -> None:
+        self.reply = Reply()
+        self.finished = False
+        self._on_text = on_text
+        self._text: list[str] = []
+
+    @abstractmethod
+    def receive(self, document: dict[str, Any]) -> None: ...
+
+    def add_text(self, text: str | None) -> None:
+        if text:
+            self._text.append(text)
+            if self._on_text:
+                self._on_text(text)
+
+    def result(self) -> Reply:
+        if not self.finished:
+            raise incomplete("it ended with no finish marker")
+        self.reply.text = "".join(self._text)
+        return self.reply

@@ -35,6 +35,8 @@ class ModelFault(Stop):
     """One try at a model call went wrong. `reason` becomes the item's `stop_reason`."""
 
     retry_after: float | None = None
+    wait: float = 0
+    """Seconds until the next try."""
 
     @property
     def passing(self) -> bool:

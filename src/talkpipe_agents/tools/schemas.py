@@ -4,8 +4,10 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from jsonschema import Draft202012Validator, FormatChecker, validators
 from pydantic import ValidationError
 from pydantic_core import from_json
+from referencing import Registry
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import one_line
@@ -21,7 +23,15 @@ _PLAIN_VALUES = ("default", "const", "enum", "examples", "example")
 
 def parse_json(text: str) -> Any:
     """Strict JSON: no NaN, no lone surrogates, bounded nesting. Raises ValueError."""
-    return from_json(text, allow_inf_nan=False)
+    value = from_json(text, allow_inf_nan=False)
+    if isinstance(value, dict | list) and text.count("[") + text.count("{") > MOST_NESTING:
+        level = [value]
+        for _ in range(MOST_NESTING):
+            containers = (v.values() if isinstance(v, dict) else v for v in level)
+            level = [inner for c in containers for inner in c if isinstance(inner, dict | list)]
+        if level:
+            raise ValueError(f"it nests more than {MOST_NESTING} levels deep")
+    return value
 
 
 def inline_references(schema: Schema) -> Schema:
@@ -111,9 +121,6 @@ def decode_quoted(arguments: Schema, schema: Schema) -> Schema:
 
 def schema_checker(schema: Schema) -> Callable[[Any], Any]:
     """A check that returns its value, or raises `BadArguments`. It never fetches a `$ref`."""
-    from jsonschema import Draft202012Validator, FormatChecker, validators
-    from referencing import Registry
-
     validator = validators.validator_for(schema, Draft202012Validator)(
         schema, registry=Registry(), format_checker=FormatChecker()
     )
@@ -124,6 +131,15 @@ def schema_checker(schema: Schema) -> Callable[[Any], Any]:
         return value
 
     return check
+
+
+def closed(schema: Schema) -> Schema:
+    """An argument schema under which a misspelt name is an error, not a silent default."""
+    is_open = isinstance(schema.get("additionalProperties"), dict) or any(
+        keyword in schema for keyword in ("allOf", "anyOf", "oneOf", "$ref")
+    )
+    plain = {"type": "object", "properties": {}, **schema}
+    return plain if is_open else {**plain, "additionalProperties": False}
 
 
 def problems_of(error: ValidationError) -> BadArguments:

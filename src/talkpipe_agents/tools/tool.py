@@ -59,12 +59,16 @@ class Tool:
     """What scripts call it, where that differs: `shop.getOrder` for `shop_getOrder`."""
 
     def __post_init__(self) -> None:
-        if not LEGAL_NAME.fullmatch(self.name):
-            raise SetupError(
-                f"'{one_line(self.name, 80)}' cannot be a tool's name: providers accept 1 to 64 "
-                "letters, digits, '_' and '-'. Choose one with register_agent_tool(fn, name=...)."
-            )
+        check_name(self.name)
 
     @property
     def label(self) -> str:
         return self.alias or self.name
+
+
+def check_name(name: str) -> None:
+    if not LEGAL_NAME.fullmatch(name):
+        raise SetupError(
+            f"'{one_line(name, 80)}' cannot be a tool's name: providers accept 1 to 64 letters, "
+            "digits, '_' and '-'. Choose one with register_agent_tool(fn, name=...)."
+        )

@@ -1,0 +1,132 @@
+"""Where an item's prompt comes from, and where its answer goes."""
+
+import copy
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from talkpipe_agents.batch.rows import is_row, own_columns
+from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.outcome import Outcome, Stop
+from talkpipe_agents.core.spec import Settings, Text
+from talkpipe_agents.core.text import as_text, listing, one_line
+
+_MISSING = object()
+
+
+class Fields(Settings):
+    field: Text = None
+    set_as: Text = None
+    record_as: Text = None
+
+    def check(self, on_error: str) -> None:
+        if self.set_as is None and (self.record_as or on_error == "keep"):
+            needs = "record_as" if self.record_as else 'on_error="keep"'
+            raise SetupError(f"{needs} needs `set_as`: without it only the bare answer flows on.")
+        if self.set_as and self.set_as == self.record_as:
+            raise SetupError(f"set_as and record_as are both '{self.set_as}'. Rename one.")
+
+    def subject(self, item: Any) -> Any:
+        """The part of the item that the step works on."""
+        if self.field in (None, "_"):
+            return own_columns(item) if is_row(item) else item
+        return required(item, str(self.field))
+
+    def blank_copy(self, item: Any) -> Any:
+        """The item as it will flow on. Making it first means that no answer is paid for in vain."""
+        if self.set_as is None:
+            return None
+        if is_row(item) or (isinstance(item, Mapping) and not isinstance(item, dict)):
+            return dict(item)
+        name = self.set_as
+        try:
+            duplicate = copy.copy(item)
+            if duplicate is item:
+                raise TypeError("it cannot be copied")
+            for name in filter(None, (self.set_as, self.record_as)):
+                _set(duplicate, name, None)
+        except (AttributeError, TypeError, ValueError):
+            raise _bad(item, f"'{name}' cannot be set on it", "Send the step dicts") from None
+        return duplicate
+
+    def output(self, item: Any, duplicate: Any, outcome: Outcome) -> Any:
+        if self.set_as is None:
+            return outcome.value
+        value = outcome.value
+        # A row leaves as plain data throughout, so that `dumpsJsonl` can write it.
+        if is_row(item) and not isinstance(value, str):
+            value = to_jsonable_python(value, fallback=str)
+        _set(duplicate, self.set_as, value)
+        if self.record_as:
+            _set(duplicate, self.record_as, outcome.record())
+        return duplicate
+
+
+def prompt_of(subject: Any) -> str:
+    if isinstance(subject, bytes | bytearray):
+        raise Stop("bad_item", "Its prompt is bytes. Decode them to text first.")
+    if _is_blank(subject):
+        raise Stop("bad_item", 'It is blank. Filter such items out, or use on_error="skip".')
+    if isinstance(subject, str | Mapping | list | tuple | BaseModel) or dataclasses.is_dataclass(
+        subject
+    ):
+        return as_text(dict(subject) if isinstance(subject, Mapping) else subject)
+    return as_text(str(subject))
+
+
+def required(item: Any, path: str) -> Any:
+    """A field's value. Keys come before attributes, and a whole key before a dotted path."""
+    value = _part(item, path)
+    if value is _MISSING:
+        value = item
+        for step in path.split("."):
+            value = value if value is _MISSING else _part(value, step)
+    if value is _MISSING:
+        raise _bad(item, f"It has no field '{one_line(path, 80)}'", "Name one of those")
+    if _is_blank(value):
+        fix = 'Filter such items out, or use on_error="skip"'
+        raise _bad(item, f"Its field '{one_line(path, 80)}' is blank", fix)
+    return value
+
+
+def _part(value: Any, name: str) -> Any:
+    if isinstance(value, Mapping):
+        if name in value:
+            return value[name]
+    elif isinstance(value, BaseModel) and name in (value.model_extra or ()):
+        return (value.model_extra or {})[name]
+    elif isinstance(value, Sequence) and not isinstance(value, str) and name.isdecimal():
+        return value[int(name)] if int(name) < len(value) else _MISSING
+    found = getattr(value, name, _MISSING)
+    return _MISSING if callable(found) else found
+
+
+def _set(item: Any, name: str, value: Any) -> None:
+    if isinstance(item, dict):
+        item[name] = value
+    else:
+        setattr(item, name, value)
+
+
+def _is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _bad(item: Any, problem: str, fix: str) -> Stop:
+    if isinstance(item, Mapping | BaseModel):
+        names = list(dict(item))
+    else:
+        names = [*getattr(item, "_fields", ()), *getattr(item, "__dict__", ())]
+        names += (
+            (f.name for f in dataclasses.fields(item) if f.name not in names)
+            if dataclasses.is_dataclass(item)
+            else ()
+        )
+    has = f"its fields are: {listing(names)}" if names else "it has no fields"
+    return Stop("bad_item", f"{problem}. It is a {type(item).__name__}, and {has}. {fix}.")

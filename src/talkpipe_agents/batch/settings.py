@@ -1,0 +1,30 @@
+"""From a face's parameters to the frozen spec."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from talkpipe.util.config import get_config
+from talkpipe.util.constants import DEFAULT_LLM_TIMEOUT, LLM_TIMEOUT
+
+from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.spec import AgentSpec, Limits
+from talkpipe_agents.providers.prices import pricer_for
+from talkpipe_agents.providers.registry import choose_model, source_for
+from talkpipe_agents.runner.runner import no_price
+
+
+def agent_spec(parameters: Mapping[str, Any]) -> AgentSpec:
+    source, model = choose_model(parameters.get("source"), parameters.get("model"))
+    timeout = parameters.get("timeout")
+    if timeout is None:
+        timeout = get_config().get(LLM_TIMEOUT, DEFAULT_LLM_TIMEOUT)
+    limits = Limits.pick({**parameters, "timeout": timeout})
+    spec = AgentSpec.pick({**parameters, "source": source, "model": model, "limits": limits})
+    if spec.prices and not {"input", "output"} <= spec.prices.keys():
+        raise SetupError("prices needs both 'input' and 'output', in dollars per million tokens.")
+    return spec
+
+
+def require_price(spec: AgentSpec) -> None:
+    if pricer_for(spec, source_for(spec).free) is None:
+        raise no_price(spec)

@@ -1,0 +1,147 @@
+"""What every face is built on: items in, outcomes and output items out."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any
+
+from talkpipe.pipe.core import is_metadata
+
+from talkpipe_agents.batch.fields import Fields
+from talkpipe_agents.batch.pacer import Pacer
+from talkpipe_agents.batch.progress import Progress
+from talkpipe_agents.batch.run import Run, error_for
+from talkpipe_agents.batch.window import Slot, Window
+from talkpipe_agents.core.errors import BudgetError, ItemError, ProviderError
+from talkpipe_agents.core.job import Caller, Job, Worker
+from talkpipe_agents.core.outcome import PROVIDER_DOWN, Outcome, Stop
+from talkpipe_agents.core.spec import RunSpec
+from talkpipe_agents.runner.logs import logger
+
+# This many faults of the provider's in a row are no longer a matter of single items.
+_MOST_FAULTS_IN_A_ROW = 50
+_PROVIDER_FAULTS = {
+    *("bad_request", "server_error", "rate_limited", "timeout", "incomplete_reply", "model_error")
+}
+
+
+class Step:
+    def __init__(
+        self,
+        name: str | None,
+        spec: RunSpec,
+        fields: Fields,
+        job_for: Callable[[Any], Job],
+        new_worker: Callable[[], Worker],
+    ) -> None:
+        fields.check(spec.on_error)
+        self.name = name
+        self.spec = spec
+        self.fields = fields
+        self.last_result: Outcome | None = None
+        self._job_for = job_for
+        self._new_worker = new_worker
+        self._pacer = Pacer(spec.requests_per_minute, spec.tokens_per_minute)
+        self._standing_run: Run | None = None
+
+    def new_run(self) -> Run:
+        return Run(self.spec, self._new_worker(), self._pacer)
+
+    async def one(self, job: Job) -> Outcome:
+        """Single items all share one run, so that a loop of them cannot get round its budget."""
+        run = self._standing_run = self._standing_run or self.new_run()
+        outcome = self.last_result = await run.process_alone(job)
+        if outcome.failed and type(error := error_for(outcome)) is not ItemError:
+            raise error
+        return outcome
+
+    def job(self, item: Any, caller: Caller | None) -> Job:
+        try:
+            job = self._job_for(item)
+        except Stop as stop:
+            raise error_for(self._rejected(stop, 1)) from None
+        job.caller = caller
+        return job
+
+    def stream(self, items: Iterable[Any], caller: Caller | None) -> Iterator[Any]:
+        run = self.new_run()
+        total = len(items) if isinstance(items, Sized) else None
+        setting = False if caller and self.spec.progress is None else self.spec.progress
+        progress = Progress(setting, self.name, total)
+
+        def on_finish(slot: Slot) -> None:
+            if isinstance(outcome := slot.result, Outcome):
+                if outcome.stop_reason != "budget":
+                    progress.add(outcome)
+                if outcome.failed and self._ends_the_run(outcome):
+                    window.taking_input = False
+
+        try:
+            with Window(self.spec.concurrency, on_finish, run.close) as window:
+                yield from self._outputs(window.in_order(self._slots(run, items, caller)))
+        except Exception as error:
+            if caller:
+                caller.failure = error
+            raise
+        finally:
+            progress.close()
+
+    def _slots(self, run: Run, items: Iterable[Any], caller: Caller | None) -> Iterator[Slot]:
+        position = 0
+        for item in items:
+            if is_metadata(item):
+                yield Slot(item)
+                continue
+            position += 1
+            duplicate = None
+            try:
+                duplicate = self.fields.blank_copy(item)
+                job = self._job_for(item)
+            except Stop as stop:
+                yield Slot((item, duplicate), result=self._rejected(stop, position))
+            else:
+                job.position, job.caller = position, caller
+                yield Slot((item, duplicate), functools.partial(run.process, job))
+
+    def _outputs(self, slots: Iterator[Slot]) -> Iterator[Any]:
+        out_of_budget: ItemError | None = None
+        faults_in_a_row = 0
+        for slot in slots:
+            if slot.error:
+                raise slot.error
+            if slot.result is None:
+                yield slot.item
+                continue
+            outcome, (item, duplicate) = slot.result, slot.item
+            if outcome.stop_reason != "bad_item":
+                faults_in_a_row = (
+                    faults_in_a_row + 1 if outcome.stop_reason in _PROVIDER_FAULTS else 0
+                )
+            if outcome.failed:
+                error = error_for(outcome)
+                if isinstance(error, BudgetError):
+                    # Later items may have finished, and they are paid for.
+                    out_of_budget = out_of_budget or error
+                    continue
+                if faults_in_a_row == _MOST_FAULTS_IN_A_ROW:
+                    streak = f"That makes {faults_in_a_row} items in a row, so the run stops."
+                    error = ProviderError(f"{error} {streak}", outcome)
+                cannot_keep = self.spec.on_error == "keep" and duplicate is None
+                if self._ends_the_run(outcome) or isinstance(error, ProviderError) or cannot_keep:
+                    self.last_result = outcome
+                    raise error
+                logger.warning("%s", error)
+                if self.spec.on_error == "skip":
+                    continue
+            self.last_result = outcome
+            yield self.fields.output(item, duplicate, outcome)
+        if out_of_budget:
+            raise out_of_budget
+
+    def _ends_the_run(self, outcome: Outcome) -> bool:
+        reason = outcome.stop_reason
+        return self.spec.on_error == "raise" or reason in PROVIDER_DOWN or reason == "budget"
+
+    def _rejected(self, stop: Stop, position: int) -> Outcome:
+        return Outcome(
+            stop.reason, error=stop.message, cost_usd=0.0, item=position, agent=self.name
+        )

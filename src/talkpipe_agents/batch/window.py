@@ -1,0 +1,160 @@
+"""Keeps N items in flight on the agent loop, and hands them back in input order."""
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from talkpipe_agents.batch import interrupts
+from talkpipe_agents.core.errors import AgentError
+from talkpipe_agents.core.loop import agent_loop, closers, on_agent_loop, refuse_to_block_the_loop
+
+_BUFFER_PER_SLOT = 16
+_CLOSE_SECONDS = 15.0
+_INTERRUPTED_CLOSE_SECONDS = 0.5
+
+
+@dataclass(slots=True)
+class Slot:
+    """One input. With no `work` it is finished from the start, and only keeps its place."""
+
+    item: Any
+    work: Callable[[], Coroutine[Any, Any, Any]] | None = None
+    result: Any = None
+    error: BaseException | None = None
+
+
+class Window:
+    """Input is pulled only on the calling thread, since talkpipe's upstream may be a greenlet."""
+
+    def __init__(
+        self,
+        concurrency: int,
+        on_finish: Callable[[Slot], None],
+        on_close: Callable[[], Awaitable[None]],
+    ) -> None:
+        refuse_to_block_the_loop()
+        self.taking_input = True
+        self._concurrency = concurrency
+        self._on_finish = on_finish
+        self._on_close = on_close
+        self._loop = agent_loop()
+        self._context = contextvars.copy_context()
+        self._to_start: deque[Slot] = deque()
+        self._start_is_scheduled = False
+        self._finished: SimpleQueue[Slot] = SimpleQueue()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._running = 0
+        self._stopped = False
+        self._closing: asyncio.Task[None] | None = None
+
+    def __enter__(self) -> "Window":
+        closers.add(self._close)
+        interrupts.watch(self.interrupt)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        hurry = self._stopped or kind is KeyboardInterrupt
+        self._stopped = True
+        interrupts.unwatch(self.interrupt)
+        if self._close not in closers:  # the process is exiting, and has closed us already
+            return
+        closing = asyncio.run_coroutine_threadsafe(self._close(), self._loop)
+        # The garbage collector may close a dropped stream on any thread, the loop's included.
+        if not on_agent_loop():
+            with contextlib.suppress(TimeoutError):
+                closing.result(_INTERRUPTED_CLOSE_SECONDS if hurry else _CLOSE_SECONDS)
+
+    def in_order(self, slots: Iterator[Slot]) -> Iterator[Slot]:
+        waiting: deque[Slot] = deque()
+        while waiting or self.taking_input:
+            self._collect(block=False)
+            if waiting and waiting[0].work is None:
+                yield waiting.popleft()
+            elif (
+                self.taking_input
+                and self._running < self._concurrency
+                and len(waiting) < _BUFFER_PER_SLOT * self._concurrency
+            ):
+                if slot := self._take(slots):
+                    waiting.append(slot)
+            elif waiting:
+                self._collect(block=True)
+
+    def interrupt(self) -> None:
+        self._stopped = True
+        self._loop.call_soon_threadsafe(self._cancel_all)
+
+    def _take(self, slots: Iterator[Slot]) -> Slot | None:
+        try:
+            slot = next(slots, None)
+        except Exception as error:
+            # An upstream failure waits its turn, so that the items before it are not lost.
+            slot = Slot(None, error=error)
+        if slot is None or slot.error:
+            self.taking_input = False
+        elif slot.work is None:
+            self._on_finish(slot)
+        else:
+            self._running += 1
+            self._to_start.append(slot)
+            if not self._start_is_scheduled:  # waking the loop once for many items costs less
+                self._start_is_scheduled = True
+                self._loop.call_soon_threadsafe(self._start_all, context=self._context)
+        return slot
+
+    def _collect(self, block: bool) -> None:
+        while block or not self._finished.empty():
+            try:
+                # Waking now and then lets Ctrl-C through on Windows too.
+                slot = self._finished.get(timeout=0.25)
+            except Empty:
+                continue
+            block, slot.work = False, None
+            self._running -= 1
+            self.taking_input &= slot.error is None
+            self._on_finish(slot)
+
+    def _start_all(self) -> None:
+        self._start_is_scheduled = False
+        while self._to_start:
+            slot = self._to_start.popleft()
+            task = self._loop.create_task(self._work_on(slot))
+            self._tasks.add(task)
+            task.add_done_callback(functools.partial(self._hand_back, slot))
+
+    async def _work_on(self, slot: Slot) -> None:
+        if self._stopped or slot.work is None:
+            raise asyncio.CancelledError
+        slot.result = await slot.work()
+
+    def _hand_back(self, slot: Slot, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        slot.error = (
+            AgentError("The run was interrupted.") if task.cancelled() else task.exception()
+        )
+        self._finished.put(slot)
+
+    def _cancel_all(self) -> None:
+        for task in self._tasks:
+            if not task.cancelling():
+                task.cancel()
+
+    async def _close(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._wind_down())
+        await asyncio.shield(self._closing)
+
+    async def _wind_down(self) -> None:
+        self._stopped = True
+        self._cancel_all()
+        try:
+            if self._tasks:
+                await asyncio.wait(self._tasks)
+            await self._on_close()
+        finally:
+            closers.discard(self._close)

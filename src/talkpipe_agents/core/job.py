@@ -1,0 +1,76 @@
+"""One item's work as the runner gets it, and what the runner may ask of the run around it."""
+
+import asyncio
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from talkpipe_agents.core.budget import Budget
+from talkpipe_agents.core.deadline import Deadline
+from talkpipe_agents.core.events import Listener
+from talkpipe_agents.core.outcome import Outcome
+from talkpipe_agents.core.reply import Usage
+
+
+@dataclass(slots=True)
+class Conversation:
+    """What carries over from one item to the next. A failed item leaves it as it was."""
+
+    exchanges: list[list[Any]] = field(default_factory=list)
+    """Each holds the Strands messages from one question to its answer."""
+    notes: list[str] = field(default_factory=list)
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held for each question, as several threads may ask at once."""
+
+    @property
+    def messages(self) -> list[Any]:
+        return [message for exchange in self.exchanges for message in exchange]
+
+
+class Supervisor(Protocol):
+    """The run's side of one item. Any call may wait, and may raise `Stop`."""
+
+    counts_dollars: bool
+
+    async def reserve(self, estimate: Usage) -> Any:
+        """Before each try at a model call. Returns a ticket for `settle`."""
+
+    async def settle(self, ticket: Any, usage: Usage | None, pause: float = 0) -> None:
+        """After the try. `pause` holds back every item of the run."""
+
+
+@dataclass(slots=True)
+class Caller:
+    """The item on whose behalf a nested agent works, and whose bounds it is held to."""
+
+    budget: Budget
+    supervisor: Supervisor
+    deadline: Deadline
+    listeners: tuple[Listener, ...] = ()
+    failure: Exception | None = None
+    """What a nested step raised. talkpipe's `threaded` and named forks would swallow it."""
+
+
+# Set while a tool runs, so that any agent that it starts finds its caller.
+current_caller: ContextVar[Caller | None] = ContextVar("current_caller", default=None)
+
+
+@dataclass(slots=True)
+class Job:
+    prompt: str
+    position: int = 1
+    bound: dict[str, Any] = field(default_factory=dict)
+    """The item's value for each key of `bind`."""
+    conversation: Conversation | None = None
+    caller: Caller | None = None
+    listeners: tuple[Listener, ...] = ()
+    wants_text: bool = False
+    """Whether a listener watches the text arrive. Streaming costs more, so it is not the rule."""
+
+
+class Worker(Protocol):
+    """Does the jobs of one run."""
+
+    async def run(self, job: Job, supervisor: Supervisor) -> Outcome: ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,202 @@
+"""The one HTTP path to model servers: kept connections, and faults in our terms."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import os
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from typing import Any
+
+import aiohttp
+import httpx
+from pydantic_core import to_json
+from yarl import URL
+
+from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.loop import closers, postpone
+from talkpipe_agents.core.secrets import is_secret_name, remember_secret
+from talkpipe_agents.core.text import describe, one_line
+from talkpipe_agents.providers.faults import ModelFault, classify, incomplete, silent
+
+Json = dict[str, Any]
+
+_CONNECT_SECONDS = 10
+_MOST_REPLY_BYTES = 64 * 2**20
+
+_sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+
+
+def _session() -> aiohttp.ClientSession:
+    loop = asyncio.get_running_loop()
+    if loop not in _sessions:
+        _sessions[loop] = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+        )
+        closers.add(_sessions[loop].close)
+    return _sessions[loop]
+
+
+class Server:
+    """A model server's address and credentials, and what to tell the user when they are wrong."""
+
+    def __init__(
+        self,
+        base_url: str,
+        headers: Mapping[str, object],
+        url_variable: str,
+        key_variable: str,
+        no_model_fix: str,
+    ) -> None:
+        try:
+            self._base = URL(base_url.rstrip("/"))
+        except ValueError:
+            self._base = URL()
+        if self._base.scheme not in ("http", "https") or not self._base.host:
+            raise SetupError(f"{url_variable} must be a URL that starts with http:// or https://.")
+        self.name = str(self._base.with_user(None).with_query(None))
+        self._headers = {k: v.strip() for k, v in headers.items() if isinstance(v, str)}
+        for name, value in self._headers.items():
+            if is_secret_name(name):
+                remember_secret(value)
+            if not value.isprintable():
+                raise SetupError(f"The {name} header has a line break. Check {key_variable}.")
+        self._url_variable = url_variable
+        self._key_variable = key_variable
+        self._no_model_fix = no_model_fix
+        self._urls: dict[str, URL] = {}
+        # Looked up once: aiohttp's `trust_env` would do it on a thread for every request.
+        self._proxy = _proxy_for(self._base)
+        self._ssl = self._base.scheme != "https" or _trusted_roots(
+            os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+        )
+
+    async def post(
+        self, path: str, body: Json, timeout: float | None, receive: Callable[[Json], None]
+    ) -> None:
+        """Hands over each JSON document of the reply: one, JSON lines or server-sent events.
+
+        Only a document counts as a sign of life, so keep-alive pings cannot hold an item forever.
+        """
+        headers = {**self._headers, **body.pop("extra_headers", {})}
+        body.update(body.pop("extra_body", None) or {})
+        if path not in self._urls:
+            self._urls[path] = self._base.joinpath(path).with_query(self._base.query)
+        with self._network_faults(timeout):
+            async with (
+                asyncio.timeout(timeout) as silence,
+                _session().post(
+                    self._urls[path],
+                    data=aiohttp.BytesPayload(to_json(body), content_type="application/json"),
+                    headers=headers,
+                    proxy=self._proxy,
+                    ssl=self._ssl,
+                ) as response,
+            ):
+                chunks = _chunks(response)
+                if response.status >= 300:
+                    detail = b"".join([chunk async for chunk in chunks]).decode(errors="replace")
+                    raise self.fault(response.status, detail, response.headers)
+                if response.content_type == "application/json" and not body.get("stream"):
+                    receive(self._parse(b"".join([chunk async for chunk in chunks])))
+                    return
+                async for line in _streamed(chunks):
+                    document = self._parse(line)
+                    if document.get("type") != "ping":
+                        postpone(silence, timeout)
+                        receive(document)
+
+    def fault(
+        self, status: int | None, detail: str, headers: Mapping[str, str] | None = None
+    ) -> ModelFault:
+        detail = " ".join(detail.split())
+        return classify(status, detail, self.name, headers, self._key_variable, self._no_model_fix)
+
+    def _parse(self, document: bytes) -> Json:
+        try:
+            parsed = json.loads(document)
+        except (ValueError, RecursionError):
+            parsed = None
+        if not isinstance(parsed, dict):
+            shown = one_line(document.decode(errors="replace"), 80)
+            raise incomplete(f"{self.name} sent '{shown}', which is no JSON object")
+        if parsed.get("error") or parsed.get("type") == "error":
+            raise self.fault(None, json.dumps(parsed.get("error") or parsed))
+        return parsed
+
+    @contextlib.contextmanager
+    def _network_faults(self, timeout: float | None) -> Iterator[None]:
+        try:
+            yield
+        except (
+            aiohttp.ClientConnectorError,
+            aiohttp.ConnectionTimeoutError,
+            aiohttp.ClientHttpProxyError,
+        ) as error:
+            route = " through the proxy" if self._proxy else ""
+            cause = getattr(error, "os_error", None) or type(error).__name__
+            raise ModelFault(
+                "no_server",
+                f"Cannot reach the model server at {self.name}{route} ({one_line(str(cause))}). "
+                f"Start it, or set {self._url_variable} to its URL.",
+            ) from None
+        except TimeoutError:
+            raise silent(timeout) from None
+        except aiohttp.ClientError as error:
+            raise incomplete(f"{self.name} broke off ({one_line(describe(error))})") from None
+
+
+async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    size = 0
+    while chunk := await response.content.readany():
+        size += len(chunk)
+        if size > _MOST_REPLY_BYTES:
+            raise ModelFault("truncated", "The model's reply passed 64 MB. Set `max_tokens`.")
+        yield chunk
+
+
+async def _streamed(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    unfinished: list[bytes] = []
+    async for chunk in chunks:
+        *lines, tail = chunk.split(b"\n")
+        for line in lines:
+            if document := _document(b"".join([*unfinished, line])):
+                yield document
+            unfinished.clear()
+        unfinished.append(tail)
+    if document := _document(b"".join(unfinished)):
+        yield document
+
+
+def _document(line: bytes) -> bytes:
+    if line.startswith((b":", b"event:", b"id:", b"retry:")):
+        return b""
+    data = line.removeprefix(b"data:").strip()
+    return b"" if data == b"[DONE]" else data
+
+
+def _proxy_for(url: URL) -> str | None:
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if not proxy.startswith("http"):
+        raise SetupError(
+            f"Only HTTP proxies work for model servers. Set {url.scheme.upper()}_PROXY to one, "
+            f"or add {url.host} to NO_PROXY."
+        )
+    remember_secret(URL(proxy).password or "")
+    return proxy
+
+
+@functools.cache
+def _trusted_roots(*variables: str | None) -> ssl.SSLContext:
+    """SSL_CERT_FILE or certifi's bundle, plus the system's own store."""
+    context = httpx.create_ssl_context()
+    context.load_default_certs()
+    return context

@@ -1,0 +1,79 @@
+"""The state of one item while it runs. Both gates work on it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from strands.types.content import Messages
+from strands.types.tools import ToolSpec
+
+from talkpipe_agents.core.budget import Budget
+from talkpipe_agents.core.deadline import Deadline
+from talkpipe_agents.core.events import Event
+from talkpipe_agents.core.job import Conversation, Job, Supervisor
+from talkpipe_agents.core.outcome import Stop, ToolResult
+from talkpipe_agents.core.spec import AgentSpec
+from talkpipe_agents.runner.logs import log_event, logger, notify
+from talkpipe_agents.tools.tool import Arguments, ToolScope
+
+
+@dataclass(slots=True)
+class PlannedCall:
+    """A call that the model asked for, as it waits for the tool gate."""
+
+    name: str
+    arguments: Any
+    refusal: str | None = None
+    """Why it will not run, where that is known before any call of its reply starts."""
+
+
+class Item:
+    def __init__(self, spec: AgentSpec, job: Job, supervisor: Supervisor, scope: ToolScope) -> None:
+        caller = job.caller
+        earlier = job.conversation or Conversation()
+        self.job = job
+        self.name = spec.name
+        self.limits = spec.limits
+        self.supervisor = supervisor
+        self.budget = Budget(spec.limits, caller.budget if caller else None)
+        self.deadline = Deadline(spec.limits.item_timeout, caller.deadline if caller else None)
+        self.scope = scope
+        self.scope.notes = list(earlier.notes)
+        self.history: list[Messages] = list(earlier.exchanges)
+        self.bound: dict[str, Arguments] = {}
+        self.offered: dict[str, ToolSpec] = {}
+        self.planned: dict[str, PlannedCall] = {}
+        self.call_ids: set[str] = set()
+        self.slots: asyncio.Semaphore | None = None
+        self.results: list[ToolResult] = []
+        self.barred: set[str] = set()
+        """Tools with a write whose result is unknown."""
+        self.replies = 0
+        self.text = ""
+        self.value: Any = None
+        self.answered = False
+        self.reasked = False
+        self.reask: str | None = None
+        self.unanswered: Stop | None = None
+        """How the item fails if no turn is left for that re-ask."""
+        self.rejection: str | None = None
+        """Why the last typed answer was sent back."""
+        self.ending: BaseException | None = None
+        """The `Stop`, or the error, that ends the item once the calls in progress are over."""
+        logging_on = logger.isEnabledFor(logging.INFO)
+        self.listeners = (*job.listeners, log_event) if logging_on else job.listeners
+
+    def emit(self, kind: Callable[..., Event], *fields: Any) -> None:
+        if self.listeners:
+            notify(self.listeners, kind(self.job.position, self.name, *fields))
+
+    def end(self, ending: BaseException) -> None:
+        """A failure outranks a cap; otherwise the first reason stands."""
+        if self.ending is None or (isinstance(self.ending, Stop) and self.ending.is_cap):
+            self.ending = ending
+
+    def check_still_wanted(self) -> None:
+        if self.deadline.abandoned:
+            raise Stop("cancelled", "The tool call that started this agent is over.")

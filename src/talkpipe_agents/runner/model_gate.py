@@ -1,0 +1,128 @@
+"""Every model call passes here: budget, rate limit, retry, and the checks on what comes back."""
+
+import asyncio
+import random
+
+from strands.types.content import Messages
+
+from talkpipe_agents.core import events
+from talkpipe_agents.core.outcome import Stop
+from talkpipe_agents.core.reply import Reply, Usage
+from talkpipe_agents.core.spec import AgentSpec
+from talkpipe_agents.core.text import well_formed
+from talkpipe_agents.providers.base import Provider, Request, estimate_tokens
+from talkpipe_agents.providers.faults import ModelFault
+from talkpipe_agents.providers.prices import Prices
+from talkpipe_agents.runner.item import Item
+from talkpipe_agents.runner.replies import VisibleText, split_reasoning
+
+_FIRST_BACKOFF = 0.5
+_LONGEST_BACKOFF = 30.0
+
+
+class ModelGate:
+    def __init__(self, spec: AgentSpec, provider: Provider, prices: Prices) -> None:
+        self._limits = spec.limits
+        self._provider = provider
+        self._prices = prices
+        self._has_answered = False
+        self._is_slow = False
+
+    async def ask(self, item: Item, request: Request) -> Reply:
+        """One turn: a whole reply with its reasoning set apart, or `Stop`."""
+        item.budget.take_turn()
+        try:
+            reply = await self._ask_within_window(item, request)
+        except Stop as stop:
+            if stop.reason == "budget":
+                item.budget.return_turn()
+            raise
+        item.replies += 1
+        item.budget.charge(reply.usage)
+        item.emit(events.ModelReplied, reply.usage)
+        thoughts, reply.text = split_reasoning(reply.text)
+        if reasoning := reply.reasoning + thoughts:
+            item.emit(events.Reasoning, reasoning)
+        return reply
+
+    async def _ask_within_window(self, item: Item, request: Request) -> Reply:
+        current: Messages = request.messages
+        while True:
+            if item.history:
+                request.messages = [m for exchange in item.history for m in exchange] + current
+            try:
+                reply = await self._ask_until_whole(item, request)
+                if reply.finish != "context_overflow" or not item.history:
+                    return reply
+                item.budget.charge(reply.usage)
+            except ModelFault as fault:
+                if fault.reason != "context_overflow" or not item.history:
+                    raise
+            # A quarter at a time leaves room, so that the next question does not overflow again.
+            shed = max(1, len(item.history) // 4)
+            del item.history[:shed]
+            request.messages = current
+            item.emit(events.HistoryShed, shed)
+
+    async def _ask_until_whole(self, item: Item, request: Request) -> Reply:
+        tries_left = self._limits.retries
+        while True:
+            # Unstreamed, a long reply looks like silence; so the last try is always streamed.
+            request.stream = item.job.wants_text or self._is_slow or not tries_left
+            backoff = _FIRST_BACKOFF * 2 ** min(self._limits.retries - tries_left, 10)
+            try:
+                return await self._try(item, request, min(backoff, _LONGEST_BACKOFF))
+            except ModelFault as fault:
+                self._is_slow |= fault.reason == "timeout"
+                # A server that never answered is a set-up mistake; one that did may be restarting.
+                restarting = fault.reason == "no_server" and self._has_answered
+                if not (tries_left and (fault.passing or restarting)):
+                    raise
+                tries_left -= 1
+                item.emit(events.ModelRetry, fault.reason, fault.wait)
+                await asyncio.sleep(fault.wait)
+
+    async def _try(self, item: Item, request: Request, backoff: float) -> Reply:
+        estimate = Usage(request.estimate_tokens(), 0)
+        estimate.cost_usd = await self._prices.cost(estimate, wait=item.supervisor.counts_dollars)
+        with item.deadline.paused():
+            ticket = await item.supervisor.reserve(estimate)
+        usage, pause = None, 0.0
+        try:
+            item.check_still_wanted()
+            reply = await self._complete(item, request)
+            usage = _filled_in(reply, estimate)
+            usage.cost_usd = await self._prices.cost(usage)
+            return reply
+        except ModelFault as fault:
+            if fault.retry_after is None:
+                fault.wait = backoff * random.uniform(0.5, 1)
+            else:
+                fault.wait = fault.retry_after * random.uniform(1, 1.2)
+            pause = fault.wait if fault.reason == "rate_limited" else 0
+            raise
+        finally:
+            await item.supervisor.settle(ticket, usage, pause)
+
+    async def _complete(self, item: Item, request: Request) -> Reply:
+        visible = None
+        if item.job.wants_text:
+            visible = VisibleText(lambda text: item.emit(events.TextDelta, well_formed(text)))
+        request.on_text = visible
+        reply = await self._provider.complete(request)
+        self._has_answered = True
+        if visible:
+            visible.flush()
+        reply.text, reply.reasoning = well_formed(reply.text), well_formed(reply.reasoning)
+        return reply
+
+
+def _filled_in(reply: Reply, estimate: Usage) -> Usage:
+    """Usage that a server leaves out is unknown, not zero."""
+    usage = reply.usage
+    if usage.input_tokens <= 0:
+        usage.input_tokens, usage.estimated = estimate.input_tokens, True
+    if usage.output_tokens <= 0 and (reply.text or reply.calls or reply.reasoning):
+        written = [reply.text, reply.reasoning, [(c.name, c.arguments) for c in reply.calls]]
+        usage.output_tokens, usage.estimated = estimate_tokens(ascii(written)), True
+    return usage

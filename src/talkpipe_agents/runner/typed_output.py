@@ -1,0 +1,113 @@
+"""`output_format`: telling the model the shape, and holding its answer to it."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError, validators
+from pydantic import BaseModel, PydanticUserError, ValidationError
+from strands.types.tools import ToolSpec
+
+from talkpipe_agents.core.config_files import load_mapping
+from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.text import as_text, describe, one_line
+from talkpipe_agents.tools.registry import import_named
+from talkpipe_agents.tools.schemas import (
+    decode_quoted,
+    inline_references,
+    parse_json,
+    problems_of,
+    schema_checker,
+)
+from talkpipe_agents.tools.tool import LEGAL_NAME, BadArguments
+
+_FENCED = re.compile(r"```(?:json)?(.*?)```", re.S | re.I)
+_SHAPING_KEYWORDS = {"type", "properties", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
+
+
+class TypedOutput:
+    def __init__(self, given: Any) -> None:
+        if isinstance(given, str) and re.fullmatch(r"[\w.]+:[\w.]+", given):
+            given = import_named(given, "output_format")
+        self._model: type[BaseModel] | None = None
+        if isinstance(given, type) and issubclass(given, BaseModel):
+            self._model = given
+            try:
+                schema = given.model_json_schema()
+            except PydanticUserError as error:
+                raise SetupError(
+                    f"output_format has no JSON Schema: {one_line(error.message)}"
+                ) from None
+        elif isinstance(given, str | Path | Mapping):
+            schema = _checked_schema(load_mapping(given, "output_format")[0])
+            self._check = schema_checker(schema)
+        else:
+            raise SetupError(
+                "output_format must be a pydantic class, 'module:Class' or a JSON Schema, not "
+                f"{one_line(repr(given), 80)}."
+            )
+        self.schema = inline_references(schema)
+        title = str(schema.get("title"))
+        self._name = title if LEGAL_NAME.fullmatch(title) else "final_answer"
+
+    def tool(self, taken: Mapping[str, Any]) -> ToolSpec | None:
+        """A tool that takes the answer. Providers accept only an object as a tool's input."""
+        if self.schema.get("type") != "object":
+            return None
+        return {
+            "name": self._name if self._name not in taken else f"give_{self._name}"[:64],
+            "description": "Give your final answer. Call this last, on its own.",
+            "inputSchema": {"json": self.schema},
+        }
+
+    def instructions(self, tool: ToolSpec | None) -> str:
+        how = f"call {tool['name']} with" if tool else "reply with nothing but"
+        return f"For your final answer, {how} JSON that fits this schema: {json.dumps(self.schema)}"
+
+    def read(self, text: str) -> Any:
+        """The validated value, or `BadArguments` with the reason."""
+        value = _json_in(text)
+        if isinstance(value, dict):
+            value = decode_quoted(value, self.schema)
+        if self._model is None:
+            return self._check(value)
+        try:
+            return self._model.model_validate_json(as_text(value))
+        except ValidationError as error:
+            raise problems_of(error) from None
+        except Exception as error:  # a validator of the user's that tripped on this value
+            raise BadArguments([((), one_line(describe(error)))]) from None
+
+
+def _json_in(text: str) -> Any:
+    """The whole text, its one fenced block, or the one object between words."""
+    fenced = _FENCED.findall(text)
+    candidates = [text, *(fenced if len(fenced) == 1 else ())]
+    before, brace, rest = text.partition("{")
+    if brace and "[" not in before:
+        candidates.append(brace + rest[: rest.rfind("}") + 1])
+    for candidate in candidates:
+        try:
+            return parse_json(candidate)
+        except ValueError as error:
+            reason = f"it is not JSON ({error})"
+    raise BadArguments([((), reason)])
+
+
+def _checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    if _SHAPING_KEYWORDS.isdisjoint(schema):
+        raise SetupError(
+            "output_format would accept any value. Write it as a JSON Schema, such as "
+            '{"type": "object", "properties": {"topic": {"type": "string"}}}.'
+        )
+    inline_references(schema)  # refuses deep nesting before the slower check meets it
+    try:
+        validators.validator_for(schema, Draft202012Validator).check_schema(schema)
+    except SchemaError as error:
+        raise SetupError(
+            f"output_format is no valid JSON Schema at {error.json_path}: "
+            f"{one_line(error.message)}."
+        ) from None
+    return {"type": "object", **schema} if "properties" in schema else schema

@@ -1,0 +1,98 @@
+"""A chatterlang script inside another: parsed once, and compiled afresh for every use."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import parsy
+from talkpipe import compile as compile_script
+from talkpipe.chatterlang.compiler import CompileError, remove_comments
+from talkpipe.chatterlang.parsers import (
+    ForkNode,
+    ParsedLoop,
+    ParsedPipeline,
+    ParsedScript,
+    SegmentNode,
+    script_parser,
+)
+from talkpipe.chatterlang.registry import segment_registry
+from talkpipe.pipe.core import AbstractSegment, RuntimeComponent
+from talkpipe.util.doc_extraction import extract_parameters_dict
+
+from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.job import Caller
+from talkpipe_agents.core.text import unknown_name
+from talkpipe_agents.segments.scripts import InnerRuntime, tools_of
+
+_ON_EVERY_SEGMENT = ("process_metadata", "multi_emit")
+
+
+def parse(text: Any, owner: str) -> ParsedScript:
+    if not isinstance(text, str) or not text.strip():
+        raise SetupError(f"The script of {owner} must be chatterlang text, and not empty.")
+    try:
+        parsed: ParsedScript = script_parser.parse(remove_comments(text))
+    except parsy.ParseError as error:
+        raise SetupError(f"The script of {owner} has a syntax error: {error}.") from None
+    except KeyError as error:
+        raise SetupError(
+            f"The script of {owner} uses ${error.args[0]}, which is not set."
+        ) from None
+    return parsed
+
+
+def pipelines_in(node: ParsedScript | ParsedLoop) -> Iterator[ParsedPipeline]:
+    for statement in node.pipelines:
+        if isinstance(statement, ParsedLoop):
+            yield from pipelines_in(statement)
+        else:
+            yield statement
+
+
+def segments_in(pipeline: ParsedPipeline) -> Iterator[SegmentNode]:
+    for stage in pipeline.transforms:
+        if isinstance(stage, SegmentNode):
+            yield stage
+        elif isinstance(stage, ForkNode):
+            for branch in stage.branches:
+                yield from segments_in(branch)
+
+
+class InnerScript:
+    def __init__(self, text: str, owner: str) -> None:
+        self._owner = owner
+        self._parsed = parse(text, owner)
+        self._constants = self._parsed.constants
+        self._tools: dict[str, Any] = {}
+        for pipeline in pipelines_in(self._parsed):
+            for segment in segments_in(pipeline):
+                if problem := _mistake_in(segment):
+                    raise SetupError(f"In {owner}: {problem}")
+
+    def check(self, outer: RuntimeComponent | None) -> None:
+        """Take in the outer script's constants and tools, and find every mistake that shows now."""
+        if outer is not None:
+            self._constants = {**outer.const_store, **self._parsed.constants}
+            self._tools = dict(tools_of(outer))
+        runtime = InnerRuntime(self._constants, self._tools, None)
+        try:
+            # One pipeline at a time, since compiling a whole script starts its named forks.
+            for pipeline in pipelines_in(self._parsed):
+                compile_script(pipeline, runtime)
+        except (CompileError, ValueError) as error:
+            raise SetupError(f"In {self._owner}: {error}") from None
+
+    def compiled(self, caller: Caller | None) -> AbstractSegment[Any, Any]:
+        return compile_script(self._parsed, InnerRuntime(self._constants, self._tools, caller))
+
+
+def _mistake_in(segment: SegmentNode) -> str | None:
+    """Segments that are made from a function would report a bad parameter only when they run."""
+    name = segment.operation.name
+    try:
+        known = extract_parameters_dict(segment_registry.get(name))
+    except KeyError:
+        return unknown_name("segment", name, segment_registry.available_names)
+    unknown = [key for key in map(str, segment.params) if key not in (*known, *_ON_EVERY_SEGMENT)]
+    if unknown and not any("kw" in parameter for parameter in known):
+        return unknown_name(f"parameter of {name}", unknown[0], known)
+    return None

@@ -1,0 +1,99 @@
+"""`scriptTool`: a chatterlang script as a tool."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any
+
+from talkpipe import register_segment
+from talkpipe.pipe.core import RuntimeComponent, is_metadata
+
+from talkpipe_agents.core.errors import SetupError, ToolError
+from talkpipe_agents.core.job import current_caller
+from talkpipe_agents.core.spec import Settings
+from talkpipe_agents.core.text import as_text
+from talkpipe_agents.segments.inner_script import InnerScript
+from talkpipe_agents.segments.scripts import ScriptSegment, tools_of
+from talkpipe_agents.tools.registry import check_own_name
+from talkpipe_agents.tools.schemas import closed, schema_checker
+from talkpipe_agents.tools.tool import Arguments, Tool, ToolScope
+
+_MOST_OUTPUTS = 10_000
+_INPUT_DESCRIPTION = "The text to work on."
+
+
+class _ScriptToolSpec(Settings):
+    name: str
+    description: str
+    input_description: str
+    read_only: bool
+
+
+@register_segment("scriptTool")
+class ScriptTool(ScriptSegment):
+    """Defines a tool, for the llmAgent steps after it, that runs a script on one argument: text.
+
+    Write it as a statement of its own. In a pipeline it passes items on unchanged.
+    """
+
+    def __init__(
+        self,
+        name: Annotated[str, "The name to list in an agent's tools."],
+        description: Annotated[str, "Tells the model what the tool does."],
+        script: Annotated[str, "Gets the text as its one input; its outputs are the result."],
+        input_description: Annotated[
+            str, "Tells the model what text to pass."
+        ] = _INPUT_DESCRIPTION,
+        read_only: Annotated[bool, "Whether the script changes nothing."] = False,
+    ) -> None:
+        self._spec = _ScriptToolSpec.pick(locals())
+        super().__init__()
+        check_own_name(self._spec.name)
+        self._script = InnerScript(script, f"script tool '{name}'")
+
+    def join_script(self, runtime: RuntimeComponent) -> None:
+        defined = tools_of(runtime)
+        if self._spec.name in defined:
+            raise SetupError(f"This script defines the tool '{self._spec.name}' twice. Rename one.")
+        defined[self._spec.name] = self.as_tool()
+
+    def transform(self, input_iter: Iterable[Any]) -> Iterator[Any]:
+        return iter(input_iter)
+
+    def as_tool(self) -> Tool:
+        spec, script = self._spec, self._script
+        script.check(self.runtime)
+        text = {"type": "string", "description": spec.input_description}
+        schema = closed({"properties": {"text": text}, "required": ["text"]})
+
+        async def run(arguments: Arguments, scope: ToolScope) -> str:
+            return await asyncio.to_thread(_run_script, script, arguments["text"])
+
+        return Tool(
+            spec.name, spec.description, schema, schema_checker(schema), run, spec.read_only
+        )
+
+
+def _run_script(script: InnerScript, text: str) -> str:
+    caller = current_caller.get()
+    outputs: list[str] = []
+    for output in script.compiled(caller)([text]):
+        if caller and caller.deadline.abandoned:
+            break
+        if len(outputs) == _MOST_OUTPUTS:
+            raise ToolError(f"The script gave more than {_MOST_OUTPUTS} outputs. Ask for less.")
+        if not is_metadata(output):
+            outputs.append(as_text(output))
+    if caller and caller.failure:
+        raise caller.failure
+    return "\n".join(outputs)
+
+
+def make_script_tool(
+    name: str,
+    description: str,
+    script: str,
+    input_description: str = _INPUT_DESCRIPTION,
+    read_only: bool = False,
+) -> Tool:
+    """A chatterlang script as a tool with one argument, `text`, for `tools=[...]` in Python."""
+    return ScriptTool(name, description, script, input_description, read_only).as_tool()

@@ -1,0 +1,72 @@
+"""What belongs to one compiled script: its script tools, and the item that it runs for."""
+
+import weakref
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from talkpipe.chatterlang.compiler import CompileError
+from talkpipe.pipe.core import AbstractSegment, RuntimeComponent
+
+from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.job import Caller, current_caller
+from talkpipe_agents.tools.tool import Tool
+
+
+class ScriptCompileError(SetupError, CompileError):
+    """talkpipe's commands print a `CompileError` as one line, without a traceback."""
+
+
+class InnerRuntime(RuntimeComponent):
+    """Of a script inside a tool. It carries the caller across the threads of a fork."""
+
+    def __init__(
+        self, constants: Mapping[str, Any], tools: Mapping[str, Tool], caller: Caller | None
+    ) -> None:
+        super().__init__()
+        self.add_constants(dict(constants))
+        self.caller = caller
+        _tools[self] = dict(tools)
+
+
+_tools: weakref.WeakKeyDictionary[RuntimeComponent, dict[str, Tool]] = weakref.WeakKeyDictionary()
+
+
+def tools_of(runtime: RuntimeComponent) -> dict[str, Tool]:
+    """The script tools that this script has defined so far."""
+    return _tools.setdefault(runtime, {})
+
+
+def may_name_script_tool(references: Iterable[Any]) -> bool:
+    names = {reference for reference in references if isinstance(reference, str)}
+    runtimes = (reference() for reference in _tools.keyrefs())
+    return any(not names.isdisjoint(_tools[runtime]) for runtime in runtimes if runtime)
+
+
+class ScriptSegment(AbstractSegment[Any, Any]):
+    """A segment that finishes its set-up when the compiler tells it which script it is in."""
+
+    def __init__(self) -> None:
+        # talkpipe would otherwise drop `Flush` in mid-pipeline, or let it overtake items.
+        super().__init__(process_metadata=True)
+
+    @property
+    def runtime(self) -> RuntimeComponent | None:
+        return self._runtime
+
+    @runtime.setter
+    def runtime(self, value: RuntimeComponent) -> None:
+        if value is not self._runtime:
+            self._runtime = value
+            try:
+                self.join_script(value)
+            except SetupError as error:
+                raise ScriptCompileError(str(error)) from None
+
+    @abstractmethod
+    def join_script(self, runtime: RuntimeComponent) -> None: ...
+
+    def caller(self) -> Caller | None:
+        """The item that this segment works for, where it runs inside a tool."""
+        runtime = self._runtime
+        return runtime.caller if isinstance(runtime, InnerRuntime) else current_caller.get()

@@ -1,0 +1,55 @@
+"""Strands' own tools behind our gate."""
+
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from strands.middleware import ToolResultEvent
+from strands.types.tools import AgentTool
+
+from talkpipe_agents.core.errors import ToolError
+from talkpipe_agents.core.text import as_text
+from talkpipe_agents.tools.schemas import closed, inline_references, schema_checker
+from talkpipe_agents.tools.tool import Arguments, Tool, ToolScope
+
+
+def strands_tool(tool: AgentTool, **traits: Any) -> Tool:
+    spec = tool.tool_spec
+    schema = closed(inline_references(spec["inputSchema"].get("json", spec["inputSchema"])))
+
+    async def run(arguments: Arguments, scope: ToolScope) -> str:
+        last: Any = None
+        async for event in tool.stream(
+            {"toolUseId": uuid.uuid4().hex, "name": tool.tool_name, "input": arguments},
+            {"agent": scope.agent},
+        ):
+            last = event
+        result = last.tool_result if isinstance(last, ToolResultEvent) else last
+        if not isinstance(result, Mapping) or "content" not in result:
+            raise ToolError("The tool gave no result.")
+        return result_text(result)
+
+    description = spec.get("description") or tool.tool_name
+    return Tool(tool.tool_name, description, schema, schema_checker(schema), run, **traits)
+
+
+def result_text(result: Mapping[str, Any]) -> str:
+    """The text of a Strands tool result; `ToolError` for a failed one."""
+    if result.get("status") not in ("success", "error") or not isinstance(result["content"], list):
+        # Strands takes any dict with these two keys for a finished result.
+        return as_text({key: value for key, value in result.items() if key != "toolUseId"})
+    text = "\n".join(map(_block_text, result["content"]))
+    if result["status"] == "error":
+        raise ToolError(text.removeprefix("Error: "))
+    return text
+
+
+def _block_text(block: Any) -> str:
+    if isinstance(block, Mapping):
+        for kind in ("text", "json"):
+            if kind in block:
+                return as_text(block[kind])
+        for kind in ("image", "document"):
+            if kind in block:
+                return f"[{kind} left out: only text reaches the model]"
+    return as_text(block)
