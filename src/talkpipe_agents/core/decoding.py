@@ -14,6 +14,8 @@ def decode_text(data: bytes) -> str:
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
     best = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if best is None or "\0" in str(best):
+    text = str(best)
+    # A log may hold a stray NUL; binary data is full of them.
+    if best is None or text.count("\0") > 1 + len(text) // 100:
         raise ValueError("it is not text in UTF-8, UTF-16 with a byte order mark, or Windows-1252")
-    return str(best).removeprefix("\ufeff")
+    return text.removeprefix("\ufeff")

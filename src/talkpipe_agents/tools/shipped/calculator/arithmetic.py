@@ -85,6 +85,9 @@ def power(base: Fraction, exponent: Fraction) -> Fraction:
         return base ** (0 if exponent == 0 else 1 if exponent > 0 else -1)
     if exponent.denominator == 1 and (_bits(base) - 1) * abs(exponent) <= _MOST_BITS:
         return bounded(base**exponent.numerator)
+    # Rounding would erase what a huge exponent magnifies, as in (1 + 1e-200)^1e200.
+    if to_decimal(base) == 1 != base and abs(exponent) > 10**_NOISY_DIGITS:
+        return exponential((base - 1) * exponent)
     return Fraction(to_decimal(base) ** to_decimal(exponent))
 
 
