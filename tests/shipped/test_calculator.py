@@ -111,6 +111,12 @@ def test_huge_numbers_are_refused(expression):
         calculator(expression)
 
 
+def test_time_is_capped(monkeypatch):
+    monkeypatch.setattr("talkpipe_agents.tools.shipped.calculator.MOST_SECONDS", -1)
+    with pytest.raises(ToolError, match="too long"):
+        calculator("1 + 1")
+
+
 def test_agrees_with_fractions_on_random_arithmetic():
     rng = random.Random(1)
 

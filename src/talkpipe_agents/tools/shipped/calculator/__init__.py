@@ -4,10 +4,16 @@ import decimal
 from fractions import Fraction
 
 from talkpipe_agents.core.errors import ToolError
-from talkpipe_agents.tools.shipped.calculator.arithmetic import MOST_DIGITS, to_decimal, working_to
+from talkpipe_agents.tools.shipped.calculator.arithmetic import (
+    MOST_DIGITS,
+    time_limit,
+    to_decimal,
+    working_to,
+)
 from talkpipe_agents.tools.shipped.calculator.parser import evaluate
 
 MOST_CHARS = 10_000
+MOST_SECONDS = 2
 _WORKING_DIGITS = 80
 _ROUNDED_DIGITS = 20
 _UNROUNDED_DIGITS = 60
@@ -23,7 +29,8 @@ def calculator(expression: str) -> str:
     if len(expression) > MOST_CHARS:
         raise ToolError(f"The expression is over {MOST_CHARS} characters. Send it in parts.")
     try:
-        return _answer(expression)
+        with time_limit(MOST_SECONDS):
+            return _answer(expression)
     except ZeroDivisionError:
         raise ToolError("That divides by zero. Check the divisor and call again.") from None
     except (OverflowError, decimal.Overflow, decimal.Underflow):

@@ -2,7 +2,10 @@
 
 import decimal
 import math
-from contextlib import AbstractContextManager
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
@@ -18,6 +21,17 @@ _TRAPS: list[type[decimal.DecimalException]] = [
     decimal.InvalidOperation,
     decimal.DivisionByZero,
 ]
+_deadline = ContextVar("deadline", default=math.inf)
+
+
+@contextmanager
+def time_limit(processor_seconds: float) -> Iterator[None]:
+    """Checked by `bounded`, which every step passes through."""
+    token = _deadline.set(time.thread_time() + processor_seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 def working_to(digits: int) -> AbstractContextManager[decimal.Context]:
@@ -36,6 +50,8 @@ def _bits(value: Fraction) -> int:
 
 def bounded(value: Fraction) -> Fraction:
     """Rounds a fraction that has grown too long. One that is too large overflows."""
+    if time.thread_time() > _deadline.get():
+        raise ToolError("That takes too long to work out. Send it in parts.")
     return value if _bits(value) <= _MOST_BITS else Fraction(to_decimal(value))
 
 
