@@ -193,3 +193,17 @@ def test_certificates_are_checked_against_the_users_bundle(point_at, configure, 
     configure(SSL_CERT_FILE=str(tmp_path / "ca.pem"))
     assert LLMAgent(**OLLAMA).run("q").value == "ok"
     secure.stop()
+
+
+@pytest.mark.parametrize("source", ["openai", "openai_chat"])
+def test_a_server_that_cannot_constrain_output_is_asked_in_words(server, source):
+    server.plan("Two.", Say(status=400, error="unknown field"), '{"n": 2}')
+    step = LLMAgent(**settings_for(source), output_format={"type": "object"})
+    assert step.run("q").value == {"n": 2}
+    assert ["json_schema" in str(seen.body) for seen in server.requests] == [False, True, False]
+
+
+def test_anthropic_thinking_that_lost_its_place_is_dropped(server):
+    server.plan(Say(status=400, error="thinking block is bound to a different conversation"), "ok")
+    assert LLMAgent(**settings_for("anthropic")).run("q").value == "ok"
+    assert "drop_block" in str(server.requests[1].body["thinking"])

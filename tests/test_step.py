@@ -180,6 +180,7 @@ def test_a_bad_item_is_an_error_before_any_model_call(scripted_model, parameters
         ('on_error="ignore"', "'raise', 'skip' or 'keep'"),
         ('on_error="keep"', "needs `set_as`"),
         ('tools=["write_file"]', "explicit `root`"),
+        ('allow_hosts=["https://example.com"]', "no host"),
         ('root="nowhere"', "not a folder"),
         ("max_turn=3", "Valid parameters"),
     ],

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import random
-import time
 
 # Timers fire late; making up this much keeps a high rate from falling short.
 _CATCH_UP_SECONDS = 0.005
@@ -22,7 +21,7 @@ class Pacer:
 
     async def wait(self, prompt_tokens: int) -> float:
         """Returns the tokens that the request was taken to use."""
-        while (pause := self._paused_until - time.monotonic()) > 0:
+        while (pause := self._paused_until - _now()) > 0:
             # Each wakes at its own time, so that they do not all meet the next 429 together.
             await asyncio.sleep(pause + random.uniform(0, self._spread))
         if not (self._per_request or self._per_token):
@@ -34,9 +33,9 @@ class Pacer:
                     await asyncio.wait_for(self._first_back.wait(), _FIRST_REPLY_SECONDS)
                 self._first_back.set()
             self._first_sent = True
-            while (delay := self._next_start() - time.monotonic()) > 0:
+            while (delay := self._next_start() - _now()) > 0:
                 await asyncio.sleep(min(delay, 1))  # a reply may move the time
-            start = max(self._next_start(), time.monotonic() - _CATCH_UP_SECONDS)
+            start = max(self._next_start(), _now() - _CATCH_UP_SECONDS)
             tokens = prompt_tokens + self._unforeseen_tokens
             self._request_due = start + self._per_request
             self._tokens_due = start + tokens * self._per_token
@@ -53,8 +52,12 @@ class Pacer:
         self._first_back.set()
 
     def pause(self, seconds: float) -> None:
-        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+        self._paused_until = max(self._paused_until, _now() + seconds)
         self._spread = min(seconds / 4, 2)
 
     def _next_start(self) -> float:
         return max(self._request_due, self._tokens_due, self._paused_until)
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

@@ -27,7 +27,7 @@ class Request:
     timeout: float | None
     """Seconds of silence to put up with."""
     output_schema: dict[str, Any] | None = None
-    """Set only for a provider that `constrains_output`."""
+    """The reply should be JSON of this shape. A provider holds the model to it if it can."""
     stream: bool = False
     on_text: Callable[[str], None] | None = None
 
@@ -38,7 +38,7 @@ class Request:
 
 class Provider(Protocol):
     constrains_output: bool
-    """Whether it can force a reply to match a JSON Schema, which rules out tool calls."""
+    """Whether it always honours `output_schema`, so that no answer tool is needed."""
 
     async def complete(self, request: Request) -> Reply:
         """One try. Raises `ModelFault` unless the whole reply arrived."""

@@ -58,6 +58,7 @@ class Item:
         self.reask: str | None = None
         self.unanswered: Stop | None = None
         """How the item fails if no turn is left for that re-ask."""
+        self.rejections = 0
         self.rejection: str | None = None
         """Why the last typed answer was sent back."""
         self.ending: BaseException | None = None

@@ -17,7 +17,7 @@ from talkpipe_agents.runner.grants import Grants
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.runner.model_gate import ModelGate
 from talkpipe_agents.runner.strands_loop import ItemLoop, blank_agent
-from talkpipe_agents.runner.turns import Turns
+from talkpipe_agents.runner.turns import Turns, invalid_output
 from talkpipe_agents.tools.tool import Tool, ToolScope
 
 
@@ -92,11 +92,7 @@ class Runner:
 def _as_failure(item: Item, cap: Stop) -> Stop:
     """A cap that only cut short the mending of a non-answer must not hide that non-answer."""
     if item.rejection and not item.unanswered:
-        return Stop(
-            "invalid_output",
-            f"The model gave no answer that fits output_format; the last did not because "
-            f"{item.rejection}. {cap.message}",
-        )
+        return invalid_output(item.rejection, cap.message)
     return item.unanswered or cap
 
 

@@ -19,6 +19,7 @@ from talkpipe_agents.runner.typed_output import TypedOutput
 from talkpipe_agents.tools.tool import LEGAL_NAME, BadArguments
 from talkpipe_agents.tools.toolbox import Toolbox
 
+_MOST_REJECTIONS_UNCAPPED = 8
 _NON_ANSWERS = {
     "empty_reply": ("Your reply was empty.", "The model's reply was empty"),
     "tool_call_as_text": (
@@ -41,7 +42,7 @@ class Turns:
         self._output = output
         self._constrains = constrains_output
         self._output_tool = output.tool(toolbox.tools) if output and not constrains_output else None
-        shape = output.instructions(self._output_tool) if output else None
+        shape = output.instructions(bool(toolbox.tools)) if output else None
         self.system_prompt = "\n\n".join(filter(None, [*system_prompts, shape])) or None
 
     def request(self, item: Item, messages: Messages) -> Request:
@@ -50,8 +51,10 @@ class Turns:
         if self._output_tool:
             tools.append(self._output_tool)
         # A constrained model can call no tool, so the constraint waits until it is done with them.
-        elif self._output and self._constrains and (item.rejection or not tools):
-            request.tools, request.output_schema = [], self._output.schema
+        if self._output and (item.rejection or not tools):
+            request.output_schema = self._output.schema
+            if self._constrains:
+                request.tools = []
         return request
 
     def judge(self, item: Item, reply: Reply) -> list[ContentBlock]:
@@ -72,10 +75,7 @@ class Turns:
         elif self._output is None:
             item.answered, item.value = True, text
         elif not self._accept(item, text):
-            item.reask = (
-                f"That answer does not fit: {item.rejection}. "
-                f"{self._output.instructions(self._output_tool)}"
-            )
+            item.reask = f"That answer does not fit: {item.rejection}. {self._output.reminder()}"
             item.emit(events.Reask, "invalid_output", item.reask)
         return [*content, {"text": text if text.strip() else "(empty reply)"}]
 
@@ -128,7 +128,9 @@ class Turns:
         try:
             item.value = self._output.read(text)
         except BadArguments as error:
-            item.rejection = str(error)
+            item.rejection, item.rejections = str(error), item.rejections + 1
+            if not item.limits.max_turns and item.rejections == _MOST_REJECTIONS_UNCAPPED:
+                raise invalid_output(item.rejection, "") from None
         else:
             item.answered, item.text = True, text
         return item.answered
@@ -148,6 +150,13 @@ class Turns:
             else f"{to_model} Answer my question."
         )
         item.emit(events.Reask, reason, item.reask)
+
+
+def invalid_output(rejection: str, cap: str) -> Stop:
+    return Stop(
+        "invalid_output",
+        f"No answer fitted output_format. The last was refused as: {rejection}. {cap}".strip(),
+    )
 
 
 def _refuse_unfinished(reply: Reply) -> None:

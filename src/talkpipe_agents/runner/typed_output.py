@@ -12,7 +12,7 @@ from strands.types.tools import ToolSpec
 
 from talkpipe_agents.core.config_files import load_mapping
 from talkpipe_agents.core.errors import SetupError
-from talkpipe_agents.core.text import as_text, describe, one_line
+from talkpipe_agents.core.text import as_text, describe, listing, one_line
 from talkpipe_agents.tools.registry import import_named
 from talkpipe_agents.tools.schemas import (
     decode_quoted,
@@ -49,7 +49,7 @@ class TypedOutput:
                 f"{one_line(repr(given), 80)}."
             )
         self.schema = inline_references(schema)
-        title = str(schema.get("title"))
+        title = self._model.__name__ if self._model else str(schema.get("title", ""))
         self._name = title if LEGAL_NAME.fullmatch(title) else "final_answer"
 
     def tool(self, taken: Mapping[str, Any]) -> ToolSpec | None:
@@ -58,17 +58,26 @@ class TypedOutput:
             return None
         return {
             "name": self._name if self._name not in taken else f"give_{self._name}"[:64],
-            "description": "Give your final answer. Call this last, on its own.",
+            "description": "Give your final answer, once you have the results that you need.",
             "inputSchema": {"json": self.schema},
         }
 
-    def instructions(self, tool: ToolSpec | None) -> str:
-        how = f"call {tool['name']} with" if tool else "reply with nothing but"
-        return f"For your final answer, {how} JSON that fits this schema: {json.dumps(self.schema)}"
+    def instructions(self, has_tools: bool) -> str:
+        # Told up front to call the answer tool, a small model skips the real ones.
+        first = "Use the tools that you need first. " if has_tools else ""
+        return f"{first}Your final answer is JSON that fits this schema: {json.dumps(self.schema)}"
+
+    def reminder(self) -> str:
+        """Names the keys only: shown the schema again, a small model sends the schema back."""
+        keys = listing(f'"{name}"' for name in self.schema.get("properties", ()))
+        shape = f"a JSON object that has the keys {keys}" if "properties" in self.schema else "JSON"
+        return f"Reply with nothing but your answer as {shape}."
 
     def read(self, text: str) -> Any:
         """The validated value, or `BadArguments` with the reason."""
         value = _json_in(text)
+        if value == self.schema:
+            raise BadArguments([((), "that is the schema, not an answer")])
         if isinstance(value, dict):
             value = decode_quoted(value, self.schema)
         if self._model is None:
@@ -92,7 +101,7 @@ def _json_in(text: str) -> Any:
         try:
             return parse_json(candidate)
         except ValueError as error:
-            reason = f"it is not JSON ({error})"
+            reason = f"its JSON is broken ({error})" if brace else "it is not JSON"
     raise BadArguments([((), reason)])
 
 

@@ -1,5 +1,6 @@
 """What belongs to one compiled script: its script tools, and the item that it runs for."""
 
+import inspect
 import weakref
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
@@ -49,6 +50,16 @@ class ScriptSegment(AbstractSegment[Any, Any]):
     def __init__(self) -> None:
         # talkpipe would otherwise drop `Flush` in mid-pipeline, or let it overtake items.
         super().__init__(process_metadata=True)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # talkpipe's reference generator prints a docstring, but no parameter's description.
+        super().__init_subclass__(**options)
+        lines = [
+            f"{name}: {notes[0]}"
+            for name, parameter in inspect.signature(cls.__init__).parameters.items()
+            if (notes := getattr(parameter.annotation, "__metadata__", None))
+        ]
+        cls.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), "", *lines])
 
     @property
     def runtime(self) -> RuntimeComponent | None:

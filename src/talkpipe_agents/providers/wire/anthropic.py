@@ -9,6 +9,7 @@ from strands.models.anthropic import AnthropicModel
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.reply import Finish, Reply, ToolCall, Usage
 from talkpipe_agents.providers.base import Reading, Request
+from talkpipe_agents.providers.faults import ModelFault
 from talkpipe_agents.providers.transport import Json, Server
 from talkpipe_agents.providers.wire.base import (
     WireProvider,
@@ -21,6 +22,7 @@ from talkpipe_agents.providers.wire.base import (
 
 # The API requires a limit. This one is for models that Strands does not know.
 _FALLBACK_MAX_TOKENS = 8192
+_BLOCK_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _FINISH: dict[str, Finish] = {
     "end_turn": "complete",
     "stop_sequence": "complete",
@@ -53,10 +55,25 @@ class AnthropicProvider(WireProvider):
             self._formatter.update_config(model_id=model, max_tokens=known_limit)
 
     async def complete(self, request: Request) -> Reply:
+        try:
+            return await self._send(request, {})
+        except ModelFault as fault:
+            # Signed thinking is bound to what came before it, which shedding or a search changes.
+            if "bound to a different conversation" not in fault.message:
+                raise
+        return await self._send(request, {"prefix_mismatch_behavior": "drop_block"})
+
+    async def _send(self, request: Request, block_binding: Json) -> Reply:
         body = self._formatter.format_request(
             request.messages, request.tools, request.system_prompt
         )
         body["stream"] = request.stream
+        if block_binding:
+            thinking = body.get("thinking", {"type": "adaptive"})
+            body["thinking"] = {"block_binding": block_binding, **thinking}
+            headers = dict(body.get("extra_headers", {}))
+            betas = filter(None, [headers.get("anthropic-beta"), _BLOCK_BINDING_BETA])
+            body["extra_headers"] = {**headers, "anthropic-beta": ",".join(betas)}
         reply = await self.exchange("v1/messages", body, request, _MessageReading(request.on_text))
         return refuse_cut_prompt(request, reply)
 

@@ -8,7 +8,6 @@ from talkpipe_agents.core.reply import Finish, Reply, ToolCall, Usage
 from talkpipe_agents.providers.base import Reading, Request
 from talkpipe_agents.providers.faults import incomplete
 from talkpipe_agents.providers.transport import Json
-from talkpipe_agents.providers.wire.base import refuse_cut_prompt
 from talkpipe_agents.providers.wire.openai import OpenAIProvider
 
 _CUT_SHORT: dict[str, Finish] = {
@@ -23,15 +22,17 @@ class ChatProvider(OpenAIProvider):
     def __init__(self, model: str, params: Json) -> None:
         super().__init__(OpenAIModel, model, params)
 
-    async def complete(self, request: Request) -> Reply:
-        body = await self.format(request)
+    async def send(
+        self, body: Json, request: Request, schema: Json | None, refused: set[str]
+    ) -> Reply:
         if not request.stream:
             del body["stream_options"]
         if not body["tools"]:  # several compatible servers refuse an empty list
             del body["tools"]
-        reading = _ChatReading(request.on_text)
-        reply = await self.exchange("chat/completions", body, request, reading)
-        return refuse_cut_prompt(request, reply)
+        if schema:
+            shape = {"name": "answer", "schema": schema, "strict": False}
+            body["response_format"] = {"type": "json_schema", "json_schema": shape}
+        return await self.exchange("chat/completions", body, request, _ChatReading(request.on_text))
 
 
 class _ChatReading(Reading):

@@ -7,9 +7,8 @@ from strands.models.openai_responses import OpenAIResponsesModel
 
 from talkpipe_agents.core.reply import Reply, ToolCall, Usage
 from talkpipe_agents.providers.base import Reading, Request
-from talkpipe_agents.providers.faults import ModelFault
 from talkpipe_agents.providers.transport import Json, Server
-from talkpipe_agents.providers.wire.base import refuse_cut_prompt, renamed
+from talkpipe_agents.providers.wire.base import renamed
 from talkpipe_agents.providers.wire.openai import OpenAIProvider
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -20,26 +19,21 @@ class ResponsesProvider(OpenAIProvider):
         super().__init__(
             OpenAIResponsesModel, model, renamed(params, max_tokens="max_output_tokens")
         )
-        self._replays_reasoning = True
 
-    async def complete(self, request: Request) -> Reply:
-        body = await self.format(request)
-        replaying = self._replays_reasoning
-        if not replaying:
+    async def send(
+        self, body: Json, request: Request, schema: Json | None, refused: set[str]
+    ) -> Reply:
+        if "encrypted" in refused:
             body.pop("include", None)
             body["input"] = [entry for entry in body["input"] if entry.get("type") != "reasoning"]
         for tool in body.get("tools", ()):
             # Left unset, this API makes every optional argument a required one.
             tool["strict"] = False
+        if schema:
+            shape = {"type": "json_schema", "name": "answer", "schema": schema, "strict": False}
+            body["text"] = {**body.get("text", {}), "format": shape}
         reading = _ResponsesReading(request.on_text, body, self.server)
-        try:
-            reply = await self.exchange("responses", body, request, reading)
-        except ModelFault as fault:
-            if replaying and fault.reason == "bad_request" and "encrypted" in fault.message.lower():
-                self._replays_reasoning = False
-                return await self.complete(request)
-            raise
-        return refuse_cut_prompt(request, reply)
+        return await self.exchange("responses", body, request, reading)
 
 
 class _ResponsesReading(Reading):

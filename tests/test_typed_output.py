@@ -1,0 +1,103 @@
+import json
+
+import pytest
+from pydantic import BaseModel
+
+from talkpipe_agents import LLMAgent, SetupError
+
+
+class Triage(BaseModel):
+    urgent: bool
+    tags: list[str] = []
+
+
+class Tree(BaseModel):
+    title: str
+    children: list["Tree"] = []
+
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"n": {"type": "integer", "minimum": 1}},
+    "required": ["n"],
+}
+
+
+def run(output_format, **parameters):
+    return LLMAgent(source="scripted", output_format=output_format, **parameters).run("q")
+
+
+def test_by_the_answer_tool_with_an_invalid_value_sent_back(scripted_model):
+    scripted_model.call("Triage", tags=[]).call("Triage", urgent=True, tags='["a"]')
+    outcome = run(Triage)
+    assert (outcome.value, outcome.stop_reason, outcome.tool_calls) == (
+        Triage(urgent=True, tags=["a"]),
+        "end_turn",
+        0,
+    )
+    assert "urgent: Field required" in scripted_model.tool_results[0].text
+
+
+def test_an_answer_beside_other_calls_is_not_taken(scripted_model):
+    scripted_model.call("think", thought="x").also_call("Triage", urgent=False).say(
+        {"urgent": True}
+    )
+    assert run(Triage, tools=["think"]).value.urgent
+
+
+@pytest.mark.parametrize("form", ["mapping", "text", "file"])
+def test_a_json_schema_gives_a_plain_dict(scripted_model, tmp_path, form):
+    (tmp_path / "schema.json").write_text(json.dumps(SCHEMA), "utf-16")
+    scripted_model.say('{"n": 0}').say('Here you are: {"n": 2}. Anything else?')
+    assert run(
+        {"mapping": SCHEMA, "text": json.dumps(SCHEMA), "file": "schema.json"}[form]
+    ).value == {"n": 2}
+    assert "minimum" in scripted_model.prompts[1]
+
+
+@pytest.mark.parametrize(
+    "reply", ['{"n": "x"}', "No idea.", '{"n": 1} or {"n": 2}', '[{"n": 1}]', '{"n": NaN}']
+)
+def test_a_wrong_shape_never_flows_on(scripted_model, reply):
+    scripted_model.say(reply).say(reply).say(reply)
+    outcome = run(SCHEMA, max_turns=3)
+    assert (outcome.stop_reason, outcome.value, scripted_model.remaining) == (
+        "invalid_output",
+        None,
+        0,
+    )
+
+
+def test_with_no_turn_cap_a_stubborn_model_still_fails(server):
+    server.respond = lambda seen: "No idea."
+    outcome = LLMAgent("m", "ollama", output_format=SCHEMA, max_turns=0).run("q")
+    assert (outcome.stop_reason, outcome.turns) == ("invalid_output", 8)
+
+
+def test_a_cap_fails_a_typed_item(scripted_model):
+    scripted_model.call("think", thought="x")
+    outcome = run(Triage, tools=["think"], max_turns=1)
+    assert (outcome.stop_reason, outcome.failed) == ("limit_turns", True)
+
+
+def test_recursive_and_list_shapes(scripted_model):
+    scripted_model.call("Tree", title="a", children=[{"title": "b"}]).say("[1, 2]")
+    assert run(Tree).value.children[0].title == "b"
+    assert run({"type": "array", "items": {"type": "integer"}}).value == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (int, "must be a pydantic class"),
+        ("no_module:Class", "Cannot import"),
+        ({"urgent": "boolean"}, "would accept any value"),
+        ({"type": "text"}, "no valid JSON Schema"),
+        ({"$ref": "https://example.com/schema"}, "not in it"),
+        ('{"type": "object",}', "not valid JSON"),
+        ('{"type": "array", "items": ' * 80 + "{}" + "}" * 80, "64 levels"),
+    ],
+)
+def test_a_bad_format_is_refused_at_once(scripted_model, given, message):
+    with pytest.raises(SetupError, match=message):
+        LLMAgent(source="scripted", output_format=given)
