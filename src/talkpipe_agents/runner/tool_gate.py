@@ -17,7 +17,7 @@ from talkpipe_agents.core.spec import NO_LIMITS
 from talkpipe_agents.core.text import as_text, describe, listing, one_line
 from talkpipe_agents.runner.item import Item, PlannedCall
 from talkpipe_agents.tools.schemas import parse_json
-from talkpipe_agents.tools.tool import Arguments, BadArguments, Tool
+from talkpipe_agents.tools.tool import Arguments, BadArguments, NoReply, Tool
 from talkpipe_agents.tools.toolbox import Toolbox
 
 _MOST_AT_ONCE = 32
@@ -105,17 +105,17 @@ class ToolGate:
                 with deadline.paused() if tool.waits_for_person else contextlib.nullcontext():
                     result = await finished
         except TimeoutError:
-            if tool.read_only:
-                raise ToolError(f"{tool.name} timed out after {seconds:g} s.") from None
-            item.barred.add(tool.name)
-            raise ToolError(
-                f"{tool.name} timed out after {seconds:g} s. Its result is unknown: it may or may "
-                "not have taken effect. Do not call it again, and say so in your answer."
-            ) from None
+            result = NoReply(f"{tool.name} timed out after {seconds:g} s.")
         finally:
             task.cancel()
         if isinstance(result, str):
             return result
+        if isinstance(result, NoReply) and not tool.read_only:
+            item.barred.add(tool.name)
+            raise NoReply(
+                f"{result} Its result is unknown: it may or may not have taken effect. Do not call "
+                "it again, and say so in your answer."
+            )
         if isinstance(result, ProviderError | BudgetError) and result.outcome:
             raise Stop(result.outcome.stop_reason, result.outcome.error or "")
         raise result if isinstance(result, ToolError) else ToolError(describe(result))

@@ -41,6 +41,10 @@ class BadArguments(ToolError):
         )
 
 
+class NoReply(ToolError):
+    """The call was sent but no reply came, so a write may or may not have happened."""
+
+
 @dataclass(frozen=True, slots=True)
 class Tool:
     name: str

@@ -1,0 +1,40 @@
+"""What every outside source of tools offers, and how its tools get their names."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol
+
+from talkpipe_agents.tools.tool import Tool
+
+_LONGEST_NAME = 64
+
+
+class ToolSource(Protocol):
+    """One MCP server or UTCP manual. Making one opens nothing, and it can be pickled."""
+
+    @property
+    def name(self) -> str: ...
+
+    def describe(self) -> dict[str, Any]:
+        """What it reaches, as JSON for a reviewer: no credentials, and no variable filled in."""
+
+    def opened(self) -> AbstractAsyncContextManager[list[Tool]]:
+        """All its tools, for one run. Each has `alias` "source.operation", and `read_only` set."""
+
+
+def model_names(source: str, operations: Iterable[str]) -> dict[str, str]:
+    """A legal, readable name for each operation, which does not depend on their order."""
+    wanted = {
+        operation: re.sub(r"[^A-Za-z0-9-]+", "_", f"{source}_{operation}").strip("_")
+        for operation in operations
+    }
+    uses = Counter(wanted.values())
+    return {
+        operation: name
+        if uses[name] == 1 and 0 < len(name) <= _LONGEST_NAME
+        else f"{name[: _LONGEST_NAME - 7]}_{hashlib.sha256(ascii(operation).encode()).hexdigest()[:6]}"
+        for operation, name in wanted.items()
+    }
