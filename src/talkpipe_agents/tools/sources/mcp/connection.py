@@ -1,0 +1,177 @@
+"""One connection through Strands' client, which can be ended at any moment."""
+
+import asyncio
+import re
+import threading
+import uuid
+from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+from mcp import types
+from strands.tools.mcp import MCPClient
+from strands.types.exceptions import MCPClientInitializationError
+from strands.types.tools import ToolResultContent
+
+from talkpipe_agents.core.errors import SetupError, ToolError
+from talkpipe_agents.core.loop import closers
+from talkpipe_agents.core.text import describe
+from talkpipe_agents.tools.sources.mcp.logs import relayed_logs, safe_line
+from talkpipe_agents.tools.sources.mcp.remote import RemoteLink
+from talkpipe_agents.tools.sources.mcp.settings import ServerSettings, server_label
+from talkpipe_agents.tools.sources.mcp.stdio import StdioLink
+from talkpipe_agents.tools.tool import Arguments, NoReply
+
+_GOODBYE_SECONDS = 1.0
+_CLOSE_SECONDS = 8.0
+# Strands turns a call's exception into text. These are its own and the SDK's words.
+_FAILED = "Tool execution failed: "
+_CONNECTION_LOST = re.compile(r"$|Connection (to the MCP server was )?closed|the client session")
+_SESSION_FORGOTTEN = re.compile(r"session (terminated|not found)", re.I)
+_REPLY_LOST = re.compile(
+    r"SSE stream|Failed to parse|Server returned an error response|Unexpected content type"
+    r"|server answered a request with 202|Invalid structured content|Invalid schema for tool"
+    r"|Tool .* has an output schema|\d+ validation errors? for"
+)
+
+
+class _Client(MCPClient):
+    def map_mcp_content_to_tool_result_content(self, content: Any) -> ToolResultContent:
+        """Strands drops what it cannot map, and fails the call on an unusual kind of image."""
+        if isinstance(content, types.ResourceLink):
+            return {"text": f"[link to {content.name}: {content.uri}]"}
+        with suppress(KeyError, ValueError):
+            if mapped := super().map_mcp_content_to_tool_result_content(content):
+                return mapped
+        return {"text": f"[{content.type} left out: only text reaches the model]"}
+
+
+class Connection:
+    """Strands' start, listing and stop all block, so one thread does them in turn."""
+
+    def __init__(self, name: str, settings: ServerSettings, folder: Path) -> None:
+        self._label = server_label(name)
+        self._seconds = settings.startup_timeout
+        is_local = settings.transport == "stdio"
+        self._link = StdioLink(self._label, settings, folder) if is_local else RemoteLink(settings)
+        self._client = _Client(
+            self._streams,
+            startup_timeout=int(min(self._seconds + 60, threading.TIMEOUT_MAX)),  # ours is first
+            application_name="talkpipe-agents",
+        )
+        self._listed: Future[list[types.Tool] | Exception] = _uncancellable()
+        self._closing: Future[None] = _uncancellable()
+        self._closed: Future[None] = _uncancellable()
+
+    @property
+    def ended(self) -> bool:
+        return self._link.ended or self._closing.done()
+
+    async def open(self) -> list[types.Tool]:
+        """Its tools. After a failure or a cancellation too, the caller must `close`."""
+        threading.Thread(target=self._serve, name="talkpipe-agents-mcp", daemon=True).start()
+        closers.add(self.close)
+        cause: BaseException | None = None
+        try:
+            listed = await asyncio.wait_for(asyncio.wrap_future(self._listed), self._seconds)
+        except TimeoutError:
+            reason = f"it listed no tools within the startup_timeout of {self._seconds:g} s"
+        else:
+            if isinstance(listed, list):
+                return listed
+            cause = _root_cause(listed)
+            reason = safe_line(" ".join(describe(cause).split()))
+        await self.close()
+        raise SetupError(f"{self._label} did not start: {self._link.explain(reason, cause)}")
+
+    async def close(self) -> None:
+        """The thread finishes the work even if this is cancelled."""
+        self._start_closing()
+        await asyncio.wait([asyncio.wrap_future(self._closed)], timeout=_CLOSE_SECONDS)
+        closers.discard(self.close)
+
+    async def call(self, tool: str, arguments: Arguments) -> Mapping[str, Any]:
+        not_sent = ToolError(f"Not run: {self._label} has stopped.")
+        if self.ended:
+            raise not_sent
+        try:
+            with relayed_logs(self._label):
+                result = await self._client.call_tool_async(uuid.uuid4().hex, tool, arguments)
+        except MCPClientInitializationError:
+            self._start_closing()
+            raise not_sent from None
+        if result["status"] == "success" or result.get("isError"):
+            return result
+        reason = result["content"][0]["text"].removeprefix(_FAILED)
+        if _CONNECTION_LOST.match(reason):
+            self._start_closing()
+            raise NoReply(f"The connection to {self._label} was lost during the call.")
+        if _REPLY_LOST.match(reason):
+            raise NoReply(f"{self._label} gave no usable reply ({safe_line(reason)}).")
+        if isinstance(self._link, RemoteLink) and _SESSION_FORGOTTEN.fullmatch(reason):
+            self._start_closing()
+        raise ToolError(reason)
+
+    def _start_closing(self) -> None:
+        if not self._closing.done():
+            self._closing.set_result(None)
+
+    def _serve(self) -> None:
+        with relayed_logs(self._label):
+            try:
+                self._client.start()
+                self._listed.set_result(self._list_tools())
+                self._closing.result()
+            except Exception as error:
+                self._listed.set_result(error)
+            finally:
+                with suppress(RuntimeError):  # it reports a connection that was lost before
+                    self._client.stop(None, None, None)
+                self._closed.set_result(None)
+
+    def _list_tools(self) -> list[types.Tool]:
+        tools: list[types.Tool] = []
+        cursor, seen = None, set()
+        while cursor not in seen:
+            seen.add(cursor)
+            page = self._client.list_tools_sync(cursor)
+            tools += (tool.mcp_tool for tool in page)
+            if not (cursor := page.pagination_token):
+                return tools
+        raise ValueError("its list of tools goes round in a circle")
+
+    @asynccontextmanager
+    async def _streams(self) -> AsyncIterator[Any]:
+        """Runs on Strands' loop. Strands' own stop waits forever on a server that is starting."""
+
+        async def abort_once_closing() -> None:
+            await asyncio.wrap_future(self._closing)
+            if self._listed.done():
+                await anyio.sleep(_GOODBYE_SECONDS)
+            raise ConnectionAbortedError
+
+        try:
+            async with anyio.create_task_group() as watcher:
+                watcher.start_soon(abort_once_closing)
+                async with self._link.streams() as streams:
+                    yield streams
+                watcher.cancel_scope.cancel()
+        finally:
+            self._link.ended = True
+
+
+def _uncancellable() -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    if isinstance(error, BaseExceptionGroup):
+        return _root_cause(error.exceptions[0])
+    if isinstance(error, MCPClientInitializationError) and error.__cause__:
+        return _root_cause(error.__cause__)
+    return error

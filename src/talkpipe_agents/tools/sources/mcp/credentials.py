@@ -1,0 +1,77 @@
+"""Finds the credentials in a server's settings.
+
+Hiding every value would garble results, where a folder or a region is ordinary text.
+"""
+
+import base64
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+from urllib.parse import unquote
+
+from talkpipe_agents.core.secrets import is_secret_name, scrub
+from talkpipe_agents.tools.sources.mcp.settings import ServerSettings
+
+_PLAIN_HEADER = re.compile(r"accept.*|content-.*|user-agent|origin|referer|host|.*version", re.I)
+_SHORT_SECRET_NAME = re.compile(r"(^|[_-])(pat|pass|pwd|sig|signature|bearer)$", re.I)
+_LOGIN = re.compile(r"://([^/\s@:]*)(?::([^/\s]*))?@")
+_NAMED_VALUE = re.compile(r"""([\w-]+)["']?(?:=|: *)["']?(?=((?:Bearer |Basic )?[^\s&;,"']+))""")
+_WORD = re.compile(r"[\w.+~-]+=*")
+_RANDOM = re.compile(r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}", re.I)
+_URL = re.compile(r"(https?://)(?:[^/\s]*@)?([^/?#\s'\"]*)[^\s'\"]*")
+_ONLY_A_VARIABLE = re.compile(r"(\w+ )?\$(\w+|\{(env:)?\w+\})")
+
+
+def credentials_in(settings: ServerSettings) -> set[str]:
+    found = {value for name, value in settings.headers.items() if not _PLAIN_HEADER.fullmatch(name)}
+    options = [(name, value) for name, value in pairwise(settings.args) if name.startswith("-")]
+    for name, value in (*settings.env.items(), *options):
+        if _names_a_credential(name) and not value.startswith("--"):
+            found.add(value)
+    for text in (settings.url, settings.command, *settings.args, *settings.env.values(), *found):
+        found.update(_credentials_inside(text))
+    return {
+        form
+        for value in found
+        if value.strip() and not _ONLY_A_VARIABLE.fullmatch(value)
+        for form in (value, unquote(value))
+    }
+
+
+def _names_a_credential(name: str) -> bool:
+    return is_secret_name(name) or _SHORT_SECRET_NAME.search(name) is not None
+
+
+def _credentials_inside(text: str) -> Iterator[str]:
+    for user, password in _LOGIN.findall(text):
+        yield password or user
+        yield base64.b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode()
+    yield from (value for name, value in _NAMED_VALUE.findall(text) if _names_a_credential(name))
+    if not text.startswith(("/", "~", ".")):
+        yield from filter(_RANDOM.search, _WORD.findall(text))
+
+
+def origins_only(text: str) -> str:
+    """Cut each URL down to its server, since any other part may be a credential."""
+    return _URL.sub(r"\1\2", text)
+
+
+def shown(settings: ServerSettings) -> dict[str, Any]:
+    """What a reviewer needs to see of the settings."""
+    credentials = sorted(credentials_in(settings), key=len, reverse=True)
+
+    def hidden(text: str) -> str:
+        for credential in credentials:
+            text = re.sub(rf"(?<![^\W_]){re.escape(credential)}(?![^\W_])", "[secret]", text)
+        return scrub(text)
+
+    if settings.transport == "stdio":
+        return {
+            "transport": "stdio",
+            "command": [hidden(word) for word in (settings.command, *settings.args)],
+            "cwd": settings.cwd or ".",
+            "env": sorted(settings.env),
+        }
+    url = hidden(_LOGIN.sub("://", settings.url).partition("?")[0])
+    return {"transport": settings.transport, "url": url, "headers": sorted(settings.headers)}
