@@ -1,0 +1,1 @@
+"""Speed and memory, beside other agent libraries. See README.md in this folder."""
