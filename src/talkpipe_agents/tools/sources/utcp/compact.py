@@ -19,10 +19,8 @@ _MOST_DEPTH = 8
 _MOST_NODES = 1000
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _FORMATS = ("date", "date-time", "email", "uri", "uuid")
-_BOUNDS = (
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
-    *("minLength", "maxLength", "minItems", "maxItems"),
-)
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+_COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
 
 
 class _TooLarge(Exception):
@@ -111,6 +109,8 @@ class _Compactor:
             return {}
         if not isinstance(node, dict):
             return {}
+        # A manual that utcp wrote spells out every unused keyword, `const` too, as null.
+        node = {key: value for key, value in node.items() if value is not None}
         if not isinstance(node.get("allOf"), list):
             return node
         merged: Schema = {}
@@ -148,6 +148,7 @@ def _own_keywords(node: Schema) -> Schema:
     if _is_pattern(node.get("pattern")):
         schema["pattern"] = node["pattern"]
     schema |= {key: node[key] for key in _BOUNDS if type(node.get(key)) in (int, float)}
+    schema |= {key: node[key] for key in _COUNTS if type(node.get(key)) is int and node[key] >= 0}
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if node.get(exclusive) is True and bound in schema:
             schema[exclusive] = schema.pop(bound)

@@ -24,7 +24,7 @@ class Variables:
     """Looks names up as UTCP does: in `variables`, then the loaders, then the environment."""
 
     def __init__(self, manual: Manual) -> None:
-        self._prefix = manual.namespace.replace("_", "__") + "_"
+        self._namespace = manual.namespace
         self._substitutor = official.DefaultVariableSubstitutor()
         self.config = official.client_config(manual.client_config)
         # Kept apart, since each may refer to a name that only the loaders or the environment have.
@@ -36,12 +36,12 @@ class Variables:
         ]
 
     def full_name(self, name: str) -> str:
-        return self._prefix + name
+        return f"{self._namespace.replace('_', '__')}_{name}"
 
     def get(self, name: str) -> str | None:
         full_name = self.full_name(name)
         if full_name not in self._declared:
-            return self._from_outside(full_name)
+            return self._from_outside(name, self._namespace)
         return self._fill_text(self._declared[full_name], full_name, namespaced=False)
 
     def fill(self, value: Any, key: str = "") -> Any:
@@ -71,9 +71,9 @@ class Variables:
             _remember_secrets_in_url(filled)
         return filled
 
-    def _from_outside(self, name: str) -> str | None:
+    def _from_outside(self, name: str, namespace: str | None = None) -> str | None:
         try:
-            value: str = self._substitutor.substitute(f"${{{name}}}", self.config)
+            value: str = self._substitutor.substitute(f"${{{name}}}", self.config, namespace)
         except official.UtcpVariableNotFound:
             return None
         if is_secret_name(name):
