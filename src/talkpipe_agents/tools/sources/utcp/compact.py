@@ -110,11 +110,11 @@ class _Compactor:
         if not isinstance(node, dict):
             return {}
         # A manual that utcp wrote spells out every unused keyword, `const` too, as null.
-        node = {key: value for key, value in node.items() if value is not None}
-        if not isinstance(node.get("allOf"), list):
-            return node
+        own = {key: value for key, value in node.items() if value is not None}
+        if not isinstance(own.get("allOf"), list):
+            return own
         merged: Schema = {}
-        for part in [*(self._merged(part, references) for part in node["allOf"]), node]:
+        for part in [*(self._merged(part, references) for part in own["allOf"]), own]:
             for key, value in part.items():
                 if key == "properties" and isinstance(value, dict):
                     value = merged.get(key, {}) | value
