@@ -29,7 +29,9 @@ _GOODBYE_SECONDS = 1.0
 _CLOSE_SECONDS = 8.0
 # Strands turns a call's exception into text. These are its own and the SDK's words.
 _FAILED = "Tool execution failed: "
-_CONNECTION_LOST = re.compile(r"$|Connection (to the MCP server was )?closed|the client session")
+_CONNECTION_LOST = re.compile(
+    r"(Connection (to the MCP server was )?closed|the client session .*)?"
+)
 _SESSION_FORGOTTEN = re.compile(r"session (terminated|not found)", re.I)
 _REPLY_LOST = re.compile(
     r"SSE stream|Failed to parse|Server returned an error response|Unexpected content type"
@@ -76,7 +78,8 @@ class Connection:
         closers.add(self.close)
         cause: BaseException | None = None
         try:
-            listed = await asyncio.wait_for(asyncio.wrap_future(self._listed), self._seconds)
+            async with asyncio.timeout(self._seconds):
+                listed = await asyncio.wrap_future(self._listed)
         except TimeoutError:
             reason = f"it listed no tools within the startup_timeout of {self._seconds:g} s"
         else:
@@ -106,13 +109,13 @@ class Connection:
         if result["status"] == "success" or result.get("isError"):
             return result
         reason = result["content"][0]["text"].removeprefix(_FAILED)
-        if _CONNECTION_LOST.match(reason):
-            self._start_closing()
+        is_lost = _CONNECTION_LOST.fullmatch(reason)
+        if isinstance(self._link, RemoteLink) and (is_lost or _SESSION_FORGOTTEN.fullmatch(reason)):
+            self._start_closing()  # so that the next call connects afresh
+        if is_lost:
             raise NoReply(f"The connection to {self._label} was lost during the call.")
         if _REPLY_LOST.match(reason):
             raise NoReply(f"{self._label} gave no usable reply ({safe_line(reason)}).")
-        if isinstance(self._link, RemoteLink) and _SESSION_FORGOTTEN.fullmatch(reason):
-            self._start_closing()
         raise ToolError(reason)
 
     def _start_closing(self) -> None:
@@ -134,7 +137,8 @@ class Connection:
 
     def _list_tools(self) -> list[types.Tool]:
         tools: list[types.Tool] = []
-        cursor, seen = None, set()
+        seen: set[str | None] = set()
+        cursor = None
         while cursor not in seen:
             seen.add(cursor)
             page = self._client.list_tools_sync(cursor)

@@ -17,6 +17,7 @@ _PLAIN_HEADER = re.compile(r"accept.*|content-.*|user-agent|origin|referer|host|
 _SHORT_SECRET_NAME = re.compile(r"(^|[_-])(pat|pass|pwd|sig|signature|bearer)$", re.I)
 _LOGIN = re.compile(r"://([^/\s@:]*)(?::([^/\s]*))?@")
 _NAMED_VALUE = re.compile(r"""([\w-]+)["']?(?:=|: *)["']?(?=((?:Bearer |Basic )?[^\s&;,"']+))""")
+_LONG_QUERY_VALUE = re.compile(r"[?&][^=&]*=([^&#]{12,})")
 _WORD = re.compile(r"[\w.+~-]+=*")
 _RANDOM = re.compile(r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}", re.I)
 _URL = re.compile(r"(https?://)(?:[^/\s]*@)?([^/?#\s'\"]*)[^\s'\"]*")
@@ -25,6 +26,7 @@ _ONLY_A_VARIABLE = re.compile(r"(\w+ )?\$(\w+|\{(env:)?\w+\})")
 
 def credentials_in(settings: ServerSettings) -> set[str]:
     found = {value for name, value in settings.headers.items() if not _PLAIN_HEADER.fullmatch(name)}
+    found.update(_LONG_QUERY_VALUE.findall(settings.url))
     options = [(name, value) for name, value in pairwise(settings.args) if name.startswith("-")]
     for name, value in (*settings.env.items(), *options):
         if _names_a_credential(name) and not value.startswith("--"):

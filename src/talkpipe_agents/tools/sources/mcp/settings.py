@@ -64,22 +64,29 @@ def _scalar_as_text(value: Any) -> Any:
     return as_text(value) if isinstance(value, int | float) else value
 
 
+def _without_nulls(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    return {name: inner for name, inner in value.items() if inner is not None}
+
+
 def _transport_name(value: Any) -> Any:
     name = re.sub(r"[-_ ]", "", str(value).lower())
     return "http" if name == "streamablehttp" else name
 
 
 Word = Annotated[str, BeforeValidator(_scalar_as_text)]
+NamedWords = Annotated[dict[str, Word], BeforeValidator(_without_nulls)]
 
 
 class ServerSettings(Settings):
     transport: Annotated[Literal["stdio", "http", "sse"], BeforeValidator(_transport_name)]
     command: Word = ""
-    args: list[Word] = []
-    env: dict[str, Word] = {}
+    args: list[Word] = Field(default_factory=list)
+    env: NamedWords = Field(default_factory=dict)
     cwd: Word = ""
     url: str = ""
-    headers: dict[str, Word] = {}
+    headers: NamedWords = Field(default_factory=dict)
     startup_timeout: Annotated[Amount, Field(gt=0)] = 30
 
     @staticmethod

@@ -37,7 +37,7 @@ _WATCHDOG = 'read line; kill -s TERM -- "-$1" && sleep 1; kill -s KILL -- "-$1"'
 class StdioLink:
     def __init__(self, label: str, settings: ServerSettings, folder: Path) -> None:
         self.ended = False
-        command = os.path.expanduser(settings.command)
+        command = os.path.expanduser(settings.command.strip())
         self._parameters = StdioServerParameters(
             command=str(folder / command) if os.path.dirname(command) else command,
             args=settings.args,
