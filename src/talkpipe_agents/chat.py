@@ -1,18 +1,25 @@
-"""`AgentChat`: the same runner, for a conversation."""
+"""`AgentChat`: the same runner, for conversations."""
 
+import asyncio
 import copy
-from typing import Any
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
 
 from talkpipe_agents.batch.fields import Fields, prompt_of
 from talkpipe_agents.batch.run import error_for
 from talkpipe_agents.batch.settings import agent_spec, require_price
 from talkpipe_agents.batch.step import Step
 from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.events import Event, Listener
 from talkpipe_agents.core.job import Conversation, Job, current_caller
-from talkpipe_agents.core.loop import wait_for
+from talkpipe_agents.core.loop import hand_over, submit, wait_for
 from talkpipe_agents.core.outcome import Outcome, cap_notice
 from talkpipe_agents.core.spec import AgentSpec, Limits, RunSpec
-from talkpipe_agents.core.text import unknown_name
+from talkpipe_agents.core.stores import note_store
+from talkpipe_agents.core.text import as_text, unknown_name
+from talkpipe_agents.journal.memory import Memory
 from talkpipe_agents.runner.runner import Runner
 
 _PARAMETERS = {
@@ -23,14 +30,27 @@ _PARAMETERS = {
 }
 
 
+@dataclass(slots=True)
+class _Thread:
+    conversation: Conversation = field(default_factory=Conversation)
+    stored_ids: list[int] = field(default_factory=list)
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    questions: int = 0
+
+
 class AgentChat:
-    """A conversation with an agent, under `LLMAgent`'s model, reach and effort parameters."""
+    """Conversations with an agent, under `LLMAgent`'s model, reach and effort parameters.
+
+    Each `thread_id` is a separate conversation. With `memory`, they are kept in that file.
+    """
 
     def __init__(
         self,
         model: str | None = None,
         source: str | None = None,
         system_prompt: str | None = None,
+        *,
+        memory: str | Path | None = None,
         **parameters: Any,
     ) -> None:
         for name in parameters.keys() - _PARAMETERS:
@@ -41,29 +61,113 @@ class AgentChat:
             require_price(spec)
         runner = Runner(spec, {})
         self._step = Step(
-            spec.name, run_spec, Fields(), lambda text: Job(prompt_of(text)), lambda: runner
+            spec.name, run_spec, Fields(), lambda _, text: Job(prompt_of(text)), runner.session
         )
-        self._conversation = Conversation()
+        self._has_servers = bool(runner.grants.sources)
+        self._threads: dict[str, _Thread] = {}
+        self._memory = None
+        if memory:
+            path = Path(memory).expanduser().absolute()
+            note_store(path)
+            self._memory = Memory(path)
+
+    def ask(self, text: str, thread_id: str | None = None) -> Any:
+        """The answer, or a notice that names the cap which ended the turn without one.
+
+        A failure raises, and leaves the thread as it was before the question.
+        """
+        return _answer(wait_for(self._turn(self._job(text), thread_id)))
+
+    async def chat(self, text: str, thread_id: str | None = None) -> Any:
+        """`ask`, for any event loop."""
+        return _answer(await hand_over(self._turn(self._job(text), thread_id)))
+
+    async def stream(self, text: str, thread_id: str | None = None) -> AsyncIterator[Event]:
+        """The turn's events as they happen, and last its `Outcome`. Leaving early cancels it."""
+        loop = asyncio.get_running_loop()
+        queue: asyncio.Queue[Event | None] = asyncio.Queue()
+
+        def forward(event: Event) -> None:
+            # The outcome waits until the turn is safely in memory.
+            if not isinstance(event, Outcome):
+                loop.call_soon_threadsafe(queue.put_nowait, event)
+
+        turn = asyncio.wrap_future(submit(self._turn(self._job(text, forward), thread_id)))
+        turn.add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while event := await queue.get():
+                yield event
+            yield turn.result()
+        finally:
+            turn.cancel()
 
     @property
     def messages(self) -> list[Any]:
-        """A copy of the history, as Strands messages."""
-        return copy.deepcopy(self._conversation.messages)
+        """A copy of the default thread's history, as Strands messages."""
+        return self.history()
+
+    def history(self, thread_id: str | None = None) -> list[Any]:
+        """A copy of what the model will be sent of a thread."""
+        key = _key(thread_id)
+        if self._memory is None:
+            return copy.deepcopy(self._threads.get(key, _Thread()).conversation.messages)
+        self._memory.catch_up(key, conversation := Conversation(), [])
+        return conversation.messages
 
     @property
     def last_result(self) -> Outcome | None:
         return self._step.last_result
 
-    def ask(self, text: str) -> Any:
-        """The answer, or a notice that names the cap which ended the turn without one."""
+    def close(self) -> None:
+        """Stops any tool servers and closes the memory file. A later question opens them again."""
+        wait_for(self._close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await hand_over(self._close())
+
+    def _job(self, text: str, *listeners: Listener) -> Job:
         job = self._step.job(text, current_caller.get())
-        job.conversation = self._conversation
-        return _answer(wait_for(self._step.one(job)))
+        job.listeners = listeners
+        return job
+
+    async def _turn(self, job: Job, thread_id: str | None) -> Outcome:
+        key = _key(thread_id)
+        thread = self._threads.setdefault(key, _Thread())
+        async with thread.turn:
+            thread.questions += 1
+            # The turn works on a copy, which becomes the thread only once it has been saved.
+            draft, ids = copy.copy(thread.conversation), list(thread.stored_ids)
+            job.conversation, job.position = draft, thread.questions
+            if self._memory:
+                await asyncio.to_thread(self._memory.catch_up, key, draft, ids)
+            outcome = await self._step.one(job, keep_open=self._has_servers)
+            if outcome.failed:
+                raise error_for(outcome)
+            if self._memory:
+                await asyncio.to_thread(self._memory.add_last, key, draft, ids)
+            thread.conversation, thread.stored_ids = draft, ids
+        return outcome
+
+    async def _close(self) -> None:
+        await self._step.close()
+        if self._memory:
+            await asyncio.to_thread(self._memory.close)
+
+
+def _key(thread_id: str | None) -> str:
+    return "" if thread_id is None else as_text(str(thread_id))
 
 
 def _answer(outcome: Outcome) -> Any:
-    if outcome.failed:
-        raise error_for(outcome)
     if outcome.capped:
         return f"{outcome.text}\n\n{cap_notice(outcome.stop_reason)}".lstrip()
     return outcome.value

@@ -1,7 +1,7 @@
 """A run's budget in one unit. Each model call reserves first, so concurrency cannot overrun it."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from talkpipe_agents.core.outcome import Stop
 from talkpipe_agents.core.reply import Usage
@@ -17,6 +17,7 @@ class Share:
     held: float = 0
     spent: float = 0
     admitted: bool = False
+    admission: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Allowance:
@@ -45,11 +46,12 @@ class Allowance:
 
     async def reserve(self, share: Share, estimate: Usage) -> tuple[float, float]:
         prompt = self.amount(estimate)
-        if not share.admitted:
-            async with self._admission:  # first come, first served: finished items leave no gaps
-                while not share.admitted and self._items_in_flight and not self._item_fits():
-                    await self._change()
-                if not share.admitted:
+        # A team's members ask for one item at once. If both queued, it could wait for itself.
+        async with share.admission:
+            if not share.admitted:
+                async with self._admission:  # in order of arrival, so finished items leave no gaps
+                    while self._items_in_flight and not self._item_fits():
+                        await self._change()
                     self._admit(share)
         while self._calls_in_flight:
             need = prompt + self._largest_surprise

@@ -21,7 +21,6 @@ class Run:
         budgets = {"budget_tokens": spec.budget_tokens, "budget_usd": spec.budget_usd}
         self._allowances = [Allowance(name, limit) for name, limit in budgets.items() if limit]
         self._listeners = (spec.on_event,) if spec.on_event else ()
-        self._users = 0
 
     async def process(self, job: Job) -> Outcome:
         caller = job.caller
@@ -40,16 +39,6 @@ class Run:
             supervisor.release()
         return self._conclude(job, outcome)
 
-    async def process_alone(self, job: Job) -> Outcome:
-        """For `run()` and the like, where no end of the stream will come to close things."""
-        self._users += 1
-        try:
-            return await self.process(job)
-        finally:
-            self._users -= 1
-            if not self._users:
-                await self.close()
-
     async def close(self) -> None:
         await self._worker.close()
 
@@ -57,7 +46,7 @@ class Run:
         if outcome.capped and not outcome.failed:
             reached = f"It reached {CAPS[outcome.stop_reason]} with no answer"
             # Inside a tool, partial text would reach the calling model as if it were an answer.
-            if self.spec.on_limit == "fail" or job.caller:
+            if self.spec.on_limit == "fail" or (job.caller and job.caller.is_tool):
                 outcome = replace(outcome, value=None, error=f"{reached}. Raise that limit.")
             else:
                 label = item_label(outcome.item, outcome.agent)

@@ -1,5 +1,6 @@
 """What every face is built on: items in, outcomes and output items out."""
 
+import asyncio
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
@@ -13,7 +14,8 @@ from talkpipe_agents.batch.run import Run, error_for
 from talkpipe_agents.batch.window import Slot, Window
 from talkpipe_agents.core.errors import BudgetError, ItemError, ProviderError
 from talkpipe_agents.core.job import Caller, Job, Worker
-from talkpipe_agents.core.outcome import PROVIDER_DOWN, Outcome, Stop
+from talkpipe_agents.core.loop import closers
+from talkpipe_agents.core.outcome import ENDS_THE_RUN, Outcome, Stop
 from talkpipe_agents.core.spec import RunSpec
 from talkpipe_agents.runner.logs import logger
 
@@ -30,7 +32,7 @@ class Step:
         name: str | None,
         spec: RunSpec,
         fields: Fields,
-        job_for: Callable[[Any], Job],
+        job_for: Callable[[Any, Any], Job],
         new_worker: Callable[[], Worker],
     ) -> None:
         fields.check(spec.on_error)
@@ -38,25 +40,43 @@ class Step:
         self.spec = spec
         self.fields = fields
         self.last_result: Outcome | None = None
-        self._job_for = job_for
+        self.job_for = job_for
+        """From an item and the part of it that `field` picks."""
         self._new_worker = new_worker
         self._pacer = Pacer(spec.requests_per_minute, spec.tokens_per_minute)
         self._standing_run: Run | None = None
+        self._single_items = 0
 
     def new_run(self) -> Run:
         return Run(self.spec, self._new_worker(), self._pacer)
 
-    async def one(self, job: Job) -> Outcome:
+    async def one(self, job: Job, keep_open: bool = False) -> Outcome:
         """Single items all share one run, so that a loop of them cannot get round its budget."""
         run = self._standing_run = self._standing_run or self.new_run()
-        outcome = self.last_result = await run.process_alone(job)
+        closers.add(self.close)
+        self._single_items += 1
+        try:
+            outcome = self.last_result = await run.process(job)
+        finally:
+            self._single_items -= 1
+            if not (self._single_items or keep_open):
+                await asyncio.shield(self.close())
         if outcome.failed and type(error := error_for(outcome)) is not ItemError:
             raise error
         return outcome
 
+    async def close(self) -> None:
+        """Lets go of what single items have opened."""
+        try:
+            if self._standing_run:
+                await self._standing_run.close()
+        finally:
+            if not self._single_items:
+                closers.discard(self.close)
+
     def job(self, item: Any, caller: Caller | None) -> Job:
         try:
-            job = self._job_for(item)
+            job = self.job_for(item, self.fields.subject(item))
         except Stop as stop:
             raise error_for(self._rejected(stop, 1)) from None
         job.caller = caller
@@ -95,7 +115,7 @@ class Step:
             duplicate = None
             try:
                 duplicate = self.fields.blank_copy(item)
-                job = self._job_for(item)
+                job = self.job_for(item, self.fields.subject(item))
             except Stop as stop:
                 yield Slot((item, duplicate), result=self._rejected(stop, position))
             else:
@@ -138,8 +158,7 @@ class Step:
             raise out_of_budget
 
     def _ends_the_run(self, outcome: Outcome) -> bool:
-        reason = outcome.stop_reason
-        return self.spec.on_error == "raise" or reason in PROVIDER_DOWN or reason == "budget"
+        return self.spec.on_error == "raise" or outcome.stop_reason in ENDS_THE_RUN
 
     def _rejected(self, stop: Stop, position: int) -> Outcome:
         return Outcome(

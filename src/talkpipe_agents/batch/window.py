@@ -15,7 +15,6 @@ from talkpipe_agents.core.errors import AgentError
 from talkpipe_agents.core.loop import agent_loop, closers, on_agent_loop, refuse_to_block_the_loop
 
 _BUFFER_PER_SLOT = 16
-_CLOSE_SECONDS = 15.0
 _INTERRUPTED_CLOSE_SECONDS = 0.5
 
 
@@ -68,7 +67,7 @@ class Window:
         # The garbage collector may close a dropped stream on any thread, the loop's included.
         if not on_agent_loop():
             with contextlib.suppress(TimeoutError):
-                closing.result(_INTERRUPTED_CLOSE_SECONDS if hurry else _CLOSE_SECONDS)
+                closing.result(_INTERRUPTED_CLOSE_SECONDS if hurry else None)
 
     def in_order(self, slots: Iterator[Slot]) -> Iterator[Slot]:
         waiting: deque[Slot] = deque()

@@ -34,6 +34,10 @@ class BudgetError(ItemError):
     """The run's `budget_tokens` or `budget_usd` is spent."""
 
 
+class StoreError(AgentError):
+    """A journal or chat memory cannot be read or written."""
+
+
 class ToolError(AgentError):
     """Raise this in a tool to send the model exactly this message."""
 

@@ -47,6 +47,8 @@ class Caller:
     supervisor: Supervisor
     deadline: Deadline
     listeners: tuple[Listener, ...] = ()
+    is_tool: bool = True
+    """False for a team, which passes a capped member's text on with the cap's name."""
     failure: Exception | None = None
     """What a nested step raised. talkpipe's `threaded` and named forks would swallow it."""
 
@@ -66,6 +68,17 @@ class Job:
     listeners: tuple[Listener, ...] = ()
     wants_text: bool = False
     """Whether a listener watches the text arrive. Streaming costs more, so it is not the rule."""
+    member: str | None = None
+    """The agent's name in the team that it works for, which also sets the next two."""
+    instructions: str = ""
+    answers_so_far: str = ""
+    payload: Any = None
+    """In place of a prompt, for a worker that is no single agent."""
+
+    @property
+    def question(self) -> str:
+        prompt = self.prompt + self.answers_so_far
+        return f"{self.instructions}\n\n{prompt}" if self.instructions else prompt
 
 
 class Worker(Protocol):

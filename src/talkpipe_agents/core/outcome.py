@@ -12,6 +12,7 @@ CAPS = {
 }
 # Faults that would hit every item, so they end the run whatever `on_error` says.
 PROVIDER_DOWN = frozenset({"bad_key", "no_quota", "no_server", "no_model"})
+ENDS_THE_RUN = PROVIDER_DOWN | {"budget"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -100,7 +100,7 @@ class AgentSpec(Settings):
     name: Text = None
     system_prompt: Text = None
     temperature: Annotated[Amount | None, BeforeValidator(_blank_is_none)] = None
-    model_params: Annotated[dict[str, Any], JsonText] = {}
+    model_params: Annotated[dict[str, Any], JsonText] = Field({}, repr=False)
     prices: Annotated[
         dict[Literal["input", "output", "cache_read", "cache_write"], Amount], JsonText
     ] = {}
@@ -110,6 +110,11 @@ class AgentSpec(Settings):
     allow_hosts: Annotated[Names | None, BeforeValidator(_blank_is_none)] = None
     bind: Annotated[dict[str, str], JsonText] = {}
     output_format: Any = None
+    deps: Any = Field(None, repr=False)
+    utcp: Any = Field(None, repr=False)
+    mcp: Any = Field(None, repr=False)
+    max_tools_per_search: Annotated[Cap | None, BeforeValidator(_blank_is_none)] = None
+    tool_search: Literal["keyword", "hybrid"] = "keyword"
 
 
 class RunSpec(Settings):

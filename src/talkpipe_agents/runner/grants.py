@@ -11,6 +11,7 @@ from talkpipe_agents.core.text import one_line
 from talkpipe_agents.runner.typed_output import TypedOutput
 from talkpipe_agents.tools.registry import resolve
 from talkpipe_agents.tools.shipped import shipped_tool
+from talkpipe_agents.tools.sources.granting import configured_sources, is_pattern
 from talkpipe_agents.tools.tool import Tool
 from talkpipe_agents.tools.toolbox import Toolbox
 
@@ -34,7 +35,10 @@ class Grants:
         self.output = None if spec.output_format in (None, "") else TypedOutput(spec.output_format)
         # Naming one tool twice grants it once.
         references = {ref if isinstance(ref, str) else id(ref): ref for ref in spec.tools}.values()
-        tools = [tool for ref in references for tool in resolve(ref, None, script_tools)]
+        self.sources = configured_sources(spec.utcp, spec.mcp)
+        self.patterns = [ref for ref in references if is_pattern(ref, self.sources)]
+        own = (ref for ref in references if not is_pattern(ref, self.sources))
+        tools = [tool for ref in own for tool in resolve(ref, spec.deps, script_tools)]
         if spec.root is None and any(
             tool.name == "write_file" and tool is shipped_tool("write_file") for tool in tools
         ):
@@ -47,4 +51,7 @@ class Grants:
 
             self.skills = skills.Skills(spec.skills)
             tools += self.skills.tools()
-        self.toolbox = Toolbox(tools, spec.bind)
+        # Keys for a source's tools can be checked only once it is open.
+        outside = tuple(f"{source.name}{join}" for source in self.sources for join in "._")
+        checked = Toolbox(tools, (key for key in spec.bind if not key.startswith(outside)))
+        self.tools = list(checked.tools.values())

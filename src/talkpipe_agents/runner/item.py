@@ -34,7 +34,7 @@ class Item:
         caller = job.caller
         earlier = job.conversation or Conversation()
         self.job = job
-        self.name = spec.name
+        self.name = job.member or spec.name
         self.limits = spec.limits
         self.supervisor = supervisor
         self.budget = Budget(spec.limits, caller.budget if caller else None)

@@ -22,9 +22,10 @@ _LONGEST_BACKOFF = 30.0
 
 class ModelGate:
     def __init__(self, spec: AgentSpec, provider: Provider, prices: Prices) -> None:
+        self.constrains_output = provider.constrains_output
         self._limits = spec.limits
         self._provider = provider
-        self._prices = prices
+        self.prices = prices
         self._has_answered = False
         self._is_slow = False
 
@@ -84,7 +85,7 @@ class ModelGate:
 
     async def _try(self, item: Item, request: Request, backoff: float) -> Reply:
         estimate = Usage(request.estimate_tokens(), 0)
-        estimate.cost_usd = await self._prices.cost(estimate, wait=item.supervisor.counts_dollars)
+        estimate.cost_usd = await self.prices.cost(estimate, wait=item.supervisor.counts_dollars)
         with item.deadline.paused():
             ticket = await item.supervisor.reserve(estimate)
         usage, pause = None, 0.0
@@ -92,7 +93,7 @@ class ModelGate:
             item.check_still_wanted()
             reply = await self._complete(item, request)
             usage = _filled_in(reply, estimate)
-            usage.cost_usd = await self._prices.cost(usage)
+            usage.cost_usd = await self.prices.cost(usage)
             return reply
         except ModelFault as fault:
             if fault.retry_after is None:

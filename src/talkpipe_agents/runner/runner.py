@@ -1,8 +1,10 @@
 """The one runner: a job goes in, an `Outcome` comes out."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.job import Job, Supervisor
@@ -16,77 +18,114 @@ from talkpipe_agents.providers.registry import source_for
 from talkpipe_agents.runner.grants import Grants
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.runner.model_gate import ModelGate
+from talkpipe_agents.runner.offers import Offers
 from talkpipe_agents.runner.strands_loop import ItemLoop, blank_agent
 from talkpipe_agents.runner.turns import Turns, invalid_output
+from talkpipe_agents.tools.sources.granting import granted
 from talkpipe_agents.tools.tool import Tool, ToolScope
 
 
+@dataclass(frozen=True, slots=True)
+class _Ready:
+    model_gate: ModelGate
+    offers: Offers
+    turns: Turns
+
+
 class Runner:
-    """Checks a spec when it is made, and opens its model on first use."""
+    """Checks a spec when it is made. Its model opens on first use, and stays open."""
 
     def __init__(self, spec: AgentSpec, script_tools: Mapping[str, Tool]) -> None:
         self.spec = spec
         self.source = source_for(spec)
         self.grants = Grants(spec, script_tools)
-        self._started = Once(self._start)
+        self._model_gate = Once(self._open_model)
+        self._shared = None if self.grants.sources else Session(self)
 
-    async def _start(self) -> tuple[ModelGate, Prices, Turns]:
+    def session(self) -> "Session":
+        """Tool sources belong to one run. Without any, every run can share one session."""
+        return self._shared or Session(self)
+
+    async def prepare(self, outside_tools: list[Tool]) -> _Ready:
         spec, grants = self.spec, self.grants
-        remember_environment_secrets()
-        remember_secrets_in(spec.model_params)
-        provider = await asyncio.to_thread(self.source.open, spec)
-        prices = Prices(spec, self.source.free)
+        model_gate = await self._model_gate.get()
+        offers = await asyncio.to_thread(Offers, spec, [*grants.tools, *outside_tools])
         skills = await grants.skills.listing(blank_agent(spec.model)) if grants.skills else None
         prompts = [spec.system_prompt, skills]
-        turns = Turns(grants.toolbox, prompts, grants.output, provider.constrains_output)
-        return ModelGate(spec, provider, prices), prices, turns
+        turns = Turns(offers.toolbox, prompts, grants.output, model_gate.constrains_output)
+        return _Ready(model_gate, offers, turns)
+
+    async def _open_model(self) -> ModelGate:
+        provider = await asyncio.to_thread(self.source.open, self.spec)
+        return ModelGate(self.spec, provider, Prices(self.spec, self.source.free))
+
+
+class Session:
+    """A runner with its tool sources open, from the first item of a run until `close`."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._ready = Once(self._open)
+        self._sources = contextlib.AsyncExitStack()
 
     async def run(self, job: Job, supervisor: Supervisor) -> Outcome:
-        model_gate, prices, turns = await self._started.get()
-        if supervisor.counts_dollars and await prices.cost(Usage(0, 0)) is None:
-            raise no_price(self.spec)
-        spec, toolbox = self.spec, self.grants.toolbox
+        ready, spec, grants = await self._ready.get(), self._runner.spec, self._runner.grants
+        if supervisor.counts_dollars and await ready.model_gate.prices.cost(Usage(0, 0)) is None:
+            raise no_price(spec)
         started = time.perf_counter()
-        item = Item(spec, job, supervisor, ToolScope(self.grants.root, spec.allow_hosts))
+        item = Item(spec, job, supervisor, ToolScope(grants.root, spec.allow_hosts, deps=spec.deps))
         exchange = []
         try:
-            item.bound = toolbox.bound_arguments(job.bound)
-            item.offered = toolbox.specs
+            item.bound = ready.offers.toolbox.bound_arguments(job.bound)
             async with item.deadline:
-                exchange = await ItemLoop(item, spec.model, model_gate, turns).run()
+                await ready.offers.make_first(item)
+                exchange = await ItemLoop(item, spec.model, ready.model_gate, ready.turns).run()
         except Stop as stop:
             item.end(stop)
         except TimeoutError:
             seconds = spec.limits.item_timeout
             item.end(Stop("item_timeout", f"It took longer than item_timeout={seconds:g} s."))
-        outcome = self._outcome(item, time.perf_counter() - started)
+        outcome = _outcome(item, grants.output is not None, time.perf_counter() - started)
         if job.conversation is not None and not outcome.failed:
             job.conversation.exchanges = [*item.history, exchange]
             job.conversation.notes = item.scope.notes
         return outcome
 
     async def close(self) -> None:
-        pass
+        if self._runner.grants.sources:
+            sources, self._sources = self._sources, contextlib.AsyncExitStack()
+            await self._ready.forget()
+            await sources.aclose()
 
-    def _outcome(self, item: Item, seconds: float) -> Outcome:
-        stop, value, error = item.ending, item.value, None
-        if stop is not None:
-            if not isinstance(stop, Stop):
-                raise stop
-            stop = _as_failure(item, stop) if stop.is_cap else stop
-            yields_text = stop.is_cap and self.grants.output is None
-            value, error = (item.text, None) if yields_text else (None, stop.message)
-        return Outcome(
-            stop.reason if stop else ANSWERED,
-            value,
-            item.text,
-            error,
-            tool_results=tuple(item.results),
-            seconds=seconds,
-            item=item.job.position,
-            agent=item.name,
-            **item.budget.totals(),
-        )
+    async def _open(self) -> _Ready:
+        grants = self._runner.grants
+        remember_environment_secrets()
+        remember_secrets_in(self._runner.spec.model_params)
+        async with contextlib.AsyncExitStack() as opening:
+            offers = [(s, await opening.enter_async_context(s.opened())) for s in grants.sources]
+            ready = await self._runner.prepare(granted(offers, grants.patterns))
+            self._sources.push_async_exit(opening.pop_all())
+        return ready
+
+
+def _outcome(item: Item, typed: bool, seconds: float) -> Outcome:
+    stop, value, error = item.ending, item.value, None
+    if stop is not None:
+        if not isinstance(stop, Stop):
+            raise stop
+        stop = _as_failure(item, stop) if stop.is_cap else stop
+        value, error = (item.text, None) if stop.is_cap and not typed else (None, stop.message)
+    return Outcome(
+        stop.reason if stop else ANSWERED,
+        value,
+        item.text,
+        error,
+        tool_results=tuple(item.results),
+        seconds=seconds,
+        item=item.job.position,
+        agent=item.name,
+        **item.budget.totals(),
+    )
 
 
 def _as_failure(item: Item, cap: Stop) -> Stop:

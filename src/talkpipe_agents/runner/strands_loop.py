@@ -90,7 +90,7 @@ class ItemLoop(AgentTool):
         agent = item.scope.agent = blank_agent(self._model_id, item.name)
         agent.add_middleware(InvokeModelStage, self._model_call)
         agent.add_hook(self._supply_tool, BeforeToolCallEvent)
-        prompt: str | None = item.job.prompt
+        prompt: str | None = item.job.question
         while not (item.answered or item.ending):
             await agent.invoke_async(prompt)
             prompt, item.reask = item.reask, None

@@ -1,7 +1,7 @@
 """`llmAgent` in chatterlang, `LLMAgent` in Python."""
 
 # No `from __future__ import annotations` here: it would blank talkpipe's reference pages.
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,19 +13,19 @@ from talkpipe_agents.batch.settings import agent_spec, require_price
 from talkpipe_agents.batch.step import Step
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.events import Event
-from talkpipe_agents.core.job import Conversation, Job, Worker
-from talkpipe_agents.core.loop import hand_over, wait_for
-from talkpipe_agents.core.outcome import Outcome
+from talkpipe_agents.core.job import Conversation, Job
 from talkpipe_agents.core.spec import Limits, RunSpec
 from talkpipe_agents.runner.runner import Runner
 from talkpipe_agents.segments import scripts
+from talkpipe_agents.segments.bounded import BoundedStep
+from talkpipe_agents.segments.operators import Deps
 
 _LIMITS = Limits.model_construct()
 Config = Mapping[str, Any] | str | None
 
 
 @register_segment("llmAgent")
-class LLMAgent(scripts.ScriptSegment):
+class LLMAgent(BoundedStep[Deps]):
     """Runs a tool-using agent on each item, within fixed bounds, and yields its answer.
 
     Each item gets a fresh agent, which can call only the tools named. A mapping may be given as
@@ -76,6 +76,20 @@ class LLMAgent(scripts.ScriptSegment):
             Sequence[str] | str | None,
             "The only hosts that fetch_url may reach. Default: public ones.",
         ] = None,
+        utcp: Annotated[
+            Config | Path, "A UTCP client config: a mapping, JSON text or a file."
+        ] = None,
+        mcp: Annotated[
+            Config | Path, "An mcpServers config: a mapping, JSON text or a file."
+        ] = None,
+        max_tools_per_search: Annotated[
+            int | None,
+            "Offer only this many best matches. Default: 10, once over 32 tools are granted.",
+        ] = None,
+        tool_search: Annotated[str, "'keyword', or 'hybrid' to add embeddings."] = "keyword",
+        deps: Annotated[
+            Deps | None, "An object that tools can ask for by its type (Python only)."
+        ] = None,
         max_turns: Annotated[int, "Model calls per item, re-asks included."] = _LIMITS.max_turns,
         max_tool_calls: Annotated[int, "Tool calls per item."] = _LIMITS.max_tool_calls,
         max_tool_result_chars: Annotated[
@@ -112,14 +126,19 @@ class LLMAgent(scripts.ScriptSegment):
         parameters = dict(locals())
         super().__init__()
         self.spec = agent_spec(parameters)
+        self.name, self.deps = self.spec.name, self.spec.deps
         run_spec = RunSpec.pick(parameters)
         if run_spec.multi_turn and run_spec.concurrency > 1:
             raise SetupError("multi_turn takes items one after another. Leave out `concurrency`.")
         if run_spec.budget_usd:
             require_price(self.spec)
         self._conversation = Conversation() if run_spec.multi_turn else None
-        self._step = Step(
-            self.spec.name, run_spec, Fields.pick(parameters), self._job_for, self._new_worker
+        self.step = Step(
+            self.spec.name,
+            run_spec,
+            Fields.pick(parameters),
+            self._job_for,
+            lambda: self._resolved().session(),
         )
         # A script tool is known only once the compiler says which script this step is in.
         waits = scripts.may_name_script_tool(self.spec.tools)
@@ -128,30 +147,20 @@ class LLMAgent(scripts.ScriptSegment):
     def join_script(self, runtime: RuntimeComponent) -> None:
         self._runner = self._runner or Runner(self.spec, scripts.tools_of(runtime))
 
-    @property
-    def last_result(self) -> Outcome | None:
-        """The `Outcome` of the item yielded last, or of the one whose failure was raised."""
-        return self._step.last_result
+    def purpose(self) -> str:
+        return self.spec.system_prompt or ""
 
-    def transform(self, input_iter: Iterable[Any]) -> Iterator[Any]:
-        return self._step.stream(input_iter, self.caller())
+    def only_reads(self) -> bool:
+        grants = self._resolved().grants
+        return not (self.links or grants.patterns) and all(tool.read_only for tool in grants.tools)
 
-    def run(self, item: Any) -> Outcome:
-        """One item to one `Outcome`. Only a fault that would hit every item is raised."""
-        return wait_for(self._step.one(self._step.job(item, self.caller())))
-
-    async def arun(self, item: Any) -> Outcome:
-        """`run`, for any event loop."""
-        job = self._step.job(item, self.caller())
-        return await hand_over(self._step.one(job))
-
-    def _job_for(self, item: Any) -> Job:
+    def _job_for(self, item: Any, subject: Any) -> Job:
         return Job(
-            prompt_of(self._step.fields.subject(item)),
+            prompt_of(subject),
             bound={key: required(item, field) for key, field in self.spec.bind.items()},
             conversation=self._conversation,
         )
 
-    def _new_worker(self) -> Worker:
+    def _resolved(self) -> Runner:
         self._runner = self._runner or Runner(self.spec, {})
         return self._runner

@@ -68,7 +68,7 @@ class InnerScript:
                 if problem := _mistake_in(segment):
                     raise SetupError(f"In {owner}: {problem}")
 
-    def check(self, outer: RuntimeComponent | None) -> None:
+    def check(self, outer: RuntimeComponent | None) -> list[Any]:
         """Take in the outer script's constants and tools, and find every mistake that shows now."""
         if outer is not None:
             self._constants = {**outer.const_store, **self._parsed.constants}
@@ -76,10 +76,24 @@ class InnerScript:
         runtime = InnerRuntime(self._constants, self._tools, None)
         try:
             # One pipeline at a time, since compiling a whole script starts its named forks.
-            for pipeline in pipelines_in(self._parsed):
-                compile_script(pipeline, runtime)
+            return [compile_script(pipeline, runtime) for pipeline in pipelines_in(self._parsed)]
         except (CompileError, ValueError) as error:
             raise SetupError(f"In {self._owner}: {error}") from None
+
+    def as_member(self, outer: RuntimeComponent | None) -> Any:
+        """The script as one pipeline, which a team can take apart."""
+        pipelines = self.check(outer)
+        plain = all(
+            isinstance(p, ParsedPipeline) and not (p.fork_source or p.fork_target)
+            for p in self._parsed.pipelines
+        )
+        # Only script tools may come first, and they pass items on unchanged.
+        definitions = (s for p in list(pipelines_in(self._parsed))[:-1] for s in segments_in(p))
+        if not plain or any(s.operation.name != "scriptTool" for s in definitions):
+            raise SetupError(
+                f"The script of {self._owner} must be one pipeline, with no named fork."
+            )
+        return pipelines[-1]
 
     def compiled(self, caller: Caller | None) -> AbstractSegment[Any, Any]:
         return compile_script(self._parsed, InnerRuntime(self._constants, self._tools, caller))

@@ -1,6 +1,6 @@
 """`scriptTool`: a chatterlang script as a tool."""
 
-import asyncio
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
@@ -13,9 +13,9 @@ from talkpipe_agents.core.spec import Settings
 from talkpipe_agents.core.text import as_text
 from talkpipe_agents.segments.inner_script import InnerScript
 from talkpipe_agents.segments.scripts import ScriptSegment, tools_of
+from talkpipe_agents.tools.functions import text_tool
 from talkpipe_agents.tools.registry import check_own_name
-from talkpipe_agents.tools.schemas import closed, schema_checker
-from talkpipe_agents.tools.tool import Arguments, Tool, ToolScope
+from talkpipe_agents.tools.tool import Tool
 
 _MOST_OUTPUTS = 10_000
 _INPUT_DESCRIPTION = "The text to work on."
@@ -62,15 +62,8 @@ class ScriptTool(ScriptSegment):
     def as_tool(self) -> Tool:
         spec, script = self._spec, self._script
         script.check(self.runtime)
-        text = {"type": "string", "description": spec.input_description}
-        schema = closed({"properties": {"text": text}, "required": ["text"]})
-
-        async def run(arguments: Arguments, scope: ToolScope) -> str:
-            return await asyncio.to_thread(_run_script, script, arguments["text"])
-
-        return Tool(
-            spec.name, spec.description, schema, schema_checker(schema), run, spec.read_only
-        )
+        run = functools.partial(_run_script, script)
+        return text_tool(spec.name, spec.description, spec.input_description, run, spec.read_only)
 
 
 def _run_script(script: InnerScript, text: str) -> str:

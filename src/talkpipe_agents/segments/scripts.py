@@ -2,7 +2,6 @@
 
 import inspect
 import weakref
-from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -59,7 +58,7 @@ class ScriptSegment(AbstractSegment[Any, Any]):
             for name, parameter in inspect.signature(cls.__init__).parameters.items()
             if (notes := getattr(parameter.annotation, "__metadata__", None))
         ]
-        cls.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), "", *lines])
+        cls.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), "", *lines]).strip()
 
     @property
     def runtime(self) -> RuntimeComponent | None:
@@ -74,10 +73,10 @@ class ScriptSegment(AbstractSegment[Any, Any]):
             except SetupError as error:
                 raise ScriptCompileError(str(error)) from None
 
-    @abstractmethod
-    def join_script(self, runtime: RuntimeComponent) -> None: ...
+    def join_script(self, runtime: RuntimeComponent) -> None:
+        """Most steps need nothing from their script."""
 
     def caller(self) -> Caller | None:
         """The item that this segment works for, where it runs inside a tool."""
-        runtime = self._runtime
-        return runtime.caller if isinstance(runtime, InnerRuntime) else current_caller.get()
+        carried = self._runtime.caller if isinstance(self._runtime, InnerRuntime) else None
+        return carried or current_caller.get()

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import one_line
-from talkpipe_agents.tools.schemas import inline_references, problems_of
+from talkpipe_agents.tools.schemas import closed, inline_references, problems_of, schema_checker
 from talkpipe_agents.tools.tool import Arguments, Tool, ToolScope
 
 T = TypeVar("T")
@@ -69,6 +69,24 @@ def function_tool(
         return await call(*(arguments.pop(key) for key in positional), **arguments)
 
     return Tool(name, (doc.description or name).strip(), schema, check, run, **traits)
+
+
+def text_tool(
+    name: str, description: str, hint: str, function: Callable[[str], Any], read_only: bool
+) -> Tool:
+    """A tool whose one argument is `text`."""
+    schema = closed(
+        {"properties": {"text": {"type": "string", "description": hint}}, "required": ["text"]}
+    )
+    call = as_async(function)
+    return Tool(
+        name,
+        description,
+        schema,
+        schema_checker(schema),
+        lambda given, _: call(given["text"]),
+        read_only,
+    )
 
 
 def as_async(function: Callable[..., Any]) -> Callable[..., Any]:

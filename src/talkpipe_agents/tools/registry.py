@@ -30,7 +30,7 @@ class Registered:
         if isinstance(given, Tool):
             read_only = self.read_only or given.read_only
             return replace(given, name=self.name or given.name, read_only=read_only)
-        if hasattr(given, "as_tool"):
+        if hasattr(given, "as_tool"):  # an agent, a team or a script tool
             return replace(self, implementation=given.as_tool()).build(deps)
         if not callable(given):
             raise SetupError(

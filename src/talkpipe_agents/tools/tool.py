@@ -24,6 +24,7 @@ class ToolScope:
     notes: list[str] = field(default_factory=list)
     """The notepad of this item, or of its conversation."""
     deps: Any = None
+    find_tools: Callable[[str], Awaitable[list[str]]] | None = None
     agent: Any = None
     """The Strands agent, for Strands' own tools."""
 

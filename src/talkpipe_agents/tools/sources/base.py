@@ -35,6 +35,11 @@ def model_names(source: str, operations: Iterable[str]) -> dict[str, str]:
     return {
         operation: name
         if uses[name] == 1 and 0 < len(name) <= _LONGEST_NAME
-        else f"{name[: _LONGEST_NAME - 7]}_{hashlib.sha256(ascii(operation).encode()).hexdigest()[:6]}"
+        else _with_digest(name, operation)
         for operation, name in wanted.items()
     }
+
+
+def _with_digest(name: str, operation: str) -> str:
+    digest = hashlib.sha256(ascii(operation).encode()).hexdigest()[:6]
+    return f"{name[: _LONGEST_NAME - 7]}_{digest}"

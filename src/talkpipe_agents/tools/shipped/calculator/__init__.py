@@ -21,10 +21,11 @@ _FEWEST_DECIMALS = 6
 
 
 def calculator(expression: str) -> str:
-    """Do exact arithmetic. Examples: 12.5 * (3 + 4), 2^10, 15% of 80, sqrt(2), avg(4, 8, 9).
+    """Solve any math question: sums, word problems, percentages (p% * x), powers (x^n), \
+square roots (sqrt(x)), cube roots (cbrt(x)), averages (avg(a, b, c)).
 
     Args:
-        expression: The calculation, with numbers and no words or units.
+        expression: The question as a math expression.
     """
     if len(expression) > MOST_CHARS:
         raise ToolError(f"The expression is over {MOST_CHARS} characters. Send it in parts.")

@@ -1,0 +1,1 @@
+"""What we keep on disk, in SQLite: the journal of a run, and chat memory."""

@@ -1,0 +1,70 @@
+"""What an agent and a team have in common: each item ends in an `Outcome`."""
+
+import asyncio
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from talkpipe_agents.batch.run import error_for
+from talkpipe_agents.batch.step import Step
+from talkpipe_agents.core.loop import hand_over, refuse_to_block_the_loop, wait_for
+from talkpipe_agents.core.outcome import Outcome
+from talkpipe_agents.segments.forwarding import forwarded
+from talkpipe_agents.segments.operators import Composable, Deps
+from talkpipe_agents.tools.functions import text_tool
+from talkpipe_agents.tools.tool import Tool
+
+
+class BoundedStep(Composable[Deps]):
+    step: Step
+
+    @property
+    def last_result(self) -> Outcome | None:
+        """The `Outcome` of the item yielded last, or of the one whose failure was raised."""
+        return self.step.last_result
+
+    def outputs_for(self, items: Iterable[Any]) -> Iterator[Any]:
+        return self.step.stream(items, self.caller())
+
+    def run(self, item: Any) -> Outcome:
+        """One item to one `Outcome`. Only a bad item, or a fault that ends a run, is raised."""
+        refuse_to_block_the_loop()
+        outcome = wait_for(self.step.one(self.step.job(item, self.caller())))
+        self._forward(item, outcome)
+        return outcome
+
+    async def arun(self, item: Any) -> Outcome:
+        """`run`, for any event loop."""
+        outcome = await hand_over(self.step.one(self.step.job(item, self.caller())))
+        if self.links:
+            await asyncio.to_thread(self._forward, item, outcome)
+        return outcome
+
+    def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
+        """This step as another agent's tool, with one argument, `text`, on the caller's budget."""
+        field = self.step.fields.field
+
+        async def ask(text: str) -> Any:
+            outcome = await self.arun({field: text} if field not in (None, "_") else text)
+            if outcome.failed:
+                raise error_for(outcome)
+            return outcome.value
+
+        name = name or re.sub(r"[^A-Za-z0-9_-]+", "_", self.name or "agent")[:64]
+        description = description or f"Ask another agent. {self.purpose()[:500]}".strip()
+        return text_tool(
+            name, description, "The question or task, in full.", ask, self.only_reads()
+        )
+
+    @abstractmethod
+    def purpose(self) -> str: ...
+
+    @abstractmethod
+    def only_reads(self) -> bool: ...
+
+    def _forward(self, item: Any, outcome: Outcome) -> None:
+        if self.links and not outcome.failed:
+            fields = self.step.fields
+            duplicate = fields.blank_copy(item)
+            list(forwarded(iter([fields.output(item, duplicate, outcome)]), self.links.values()))

@@ -1,0 +1,125 @@
+"""Runs a team's member on one item at a time, on the agent loop.
+
+A member that is a pipeline is taken apart. Each agent in it then keeps one run, with its servers
+and its budget, for the whole of the team's run.
+"""
+
+import asyncio
+import contextlib
+import copy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from talkpipe.pipe.core import AbstractSource, Pipeline, is_metadata
+
+from talkpipe_agents.batch.fields import prompt_of
+from talkpipe_agents.batch.run import Run
+from talkpipe_agents.core.errors import AgentError, ItemError
+from talkpipe_agents.core.job import Caller, current_caller
+from talkpipe_agents.core.outcome import Outcome, Stop
+from talkpipe_agents.core.text import describe, one_line
+from talkpipe_agents.segments.bounded import BoundedStep
+from talkpipe_agents.segments.forwarding import Forwarding
+from talkpipe_agents.segments.operators import Composable, Connection, FunctionStep, parts_of
+from talkpipe_agents.tools.functions import as_async
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    member: str
+    position: int
+    caller: Caller
+    subject: Any
+    """The team's `field` of the item, or all of it."""
+    record: Any
+    """The whole item, for an agent's own `field` and `bind`."""
+    instructions: str = ""
+    answers_so_far: str = ""
+    outcomes: list[Outcome] = field(default_factory=list)
+
+
+class Members:
+    """The members' runs and forwarding, for one run of their team."""
+
+    def __init__(self) -> None:
+        self._runs: dict[int, Run] = {}
+        self._forwarding: dict[int, Forwarding] = {}
+        self._closing = contextlib.AsyncExitStack()
+
+    async def answer(self, member: Any, work: Assignment) -> Any:
+        outputs = await self._outputs(member, work)
+        if not outputs:
+            raise Stop("member_error", "It gave no output.")
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    async def close(self) -> None:
+        self._runs, self._forwarding = {}, {}
+        await self._closing.pop_all().aclose()
+
+    async def _outputs(self, segment: Any, work: Assignment) -> list[Any]:
+        parts = parts_of(segment)
+        if isinstance(segment, BoundedStep):
+            outputs = [await self._bounded(segment, work)]
+        elif isinstance(segment, Pipeline | Connection) and parts:
+            outputs = await self._outputs(parts[0], work)
+            for part in parts[1:]:
+                steps = [replace(work, subject=o, record=o, answers_so_far="") for o in outputs]
+                outputs = [output for each in steps for output in await self._outputs(part, each)]
+        else:
+            return await self._forward(segment, await _plain(segment, work))
+        return await self._forward(segment, outputs)
+
+    async def _bounded(self, segment: BoundedStep[Any], work: Assignment) -> Any:
+        step = segment.step
+        if id(segment) not in self._runs:
+            run = self._runs[id(segment)] = step.new_run()
+            self._closing.push_async_callback(run.close)
+        duplicate = step.fields.blank_copy(work.record)
+        job = step.job_for(
+            work.record, step.fields.subject(work.record) if step.fields.field else work.subject
+        )
+        job.position, job.caller, job.member = work.position, work.caller, work.member
+        job.instructions, job.answers_so_far = work.instructions, work.answers_so_far
+        outcome = step.last_result = await self._runs[id(segment)].process(job)
+        work.outcomes.append(outcome)
+        if outcome.failed:
+            raise Stop(outcome.stop_reason, outcome.error or "")
+        return step.fields.output(work.record, duplicate, outcome)
+
+    async def _forward(self, segment: Any, outputs: list[Any]) -> list[Any]:
+        if isinstance(segment, Composable) and segment.links:
+            if id(segment) not in self._forwarding:
+                self._forwarding[id(segment)] = Forwarding(segment.links.values())
+                self._closing.push_async_callback(
+                    asyncio.to_thread, self._forwarding[id(segment)].finish
+                )
+            forwarding = self._forwarding[id(segment)]
+            if forwarding.failed:
+                await asyncio.to_thread(forwarding.finish)
+            for output in outputs:
+                await asyncio.to_thread(forwarding.send, output)
+        return outputs
+
+
+async def _plain(segment: Any, work: Assignment) -> list[Any]:
+    """A function, or a segment that is not ours."""
+    item = prompt_of(work.subject) + work.answers_so_far if work.answers_so_far else work.subject
+    item = copy.copy(item) if isinstance(item, dict | list) else item  # members run side by side
+
+    def through_segment() -> list[Any]:
+        outputs = segment() if isinstance(segment, AbstractSource) else segment([item])
+        return [output for output in outputs if not is_metadata(output)]
+
+    token = current_caller.set(work.caller)
+    try:
+        if isinstance(segment, FunctionStep):
+            return [await as_async(segment.function)(item)]
+        return await asyncio.to_thread(through_segment)
+    except Exception as error:
+        if isinstance(error, ItemError) and error.outcome:
+            raise Stop(error.outcome.stop_reason, error.outcome.error or "") from None
+        if isinstance(error, AgentError):
+            raise
+        raise Stop("member_error", one_line(describe(error))) from None
+    finally:
+        current_caller.reset(token)
