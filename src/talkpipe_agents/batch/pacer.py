@@ -30,7 +30,8 @@ class Pacer:
             if self._per_token and self._first_sent and not self._first_back.is_set():
                 # Only a reply shows how many tokens a request takes.
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._first_back.wait(), _FIRST_REPLY_SECONDS)
+                    async with asyncio.timeout(_FIRST_REPLY_SECONDS):
+                        await self._first_back.wait()
                 self._first_back.set()
             self._first_sent = True
             while (delay := self._next_start() - _now()) > 0:

@@ -89,14 +89,11 @@ class Step:
         progress = Progress(setting, self.name, total)
 
         def on_finish(slot: Slot) -> None:
-            if isinstance(outcome := slot.result, Outcome):
-                if outcome.stop_reason != "budget":
-                    progress.add(outcome)
-                if outcome.failed and self._ends_the_run(outcome):
-                    window.taking_input = False
+            if isinstance(slot.result, Outcome) and slot.result.stop_reason != "budget":
+                progress.add(slot.result)
 
         try:
-            with Window(self.spec.concurrency, on_finish, run.close) as window:
+            with Window(self.spec.concurrency, on_finish, self._ends_the_run, run.close) as window:
                 yield from self._outputs(window.in_order(self._slots(run, items, caller)))
         except Exception as error:
             if caller:
@@ -157,7 +154,9 @@ class Step:
         if out_of_budget:
             raise out_of_budget
 
-    def _ends_the_run(self, outcome: Outcome) -> bool:
+    def _ends_the_run(self, outcome: Outcome | None) -> bool:
+        if outcome is None or not outcome.failed:
+            return False
         return self.spec.on_error == "raise" or outcome.stop_reason in ENDS_THE_RUN
 
     def _rejected(self, stop: Stop, position: int) -> Outcome:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import functools
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass
@@ -26,6 +25,8 @@ class Slot:
     work: Callable[[], Coroutine[Any, Any, Any]] | None = None
     result: Any = None
     error: BaseException | None = None
+    skipped: bool = False
+    """It was still waiting for a lane when an earlier item ended the run."""
 
 
 class Window:
@@ -35,12 +36,16 @@ class Window:
         self,
         concurrency: int,
         on_finish: Callable[[Slot], None],
+        halts: Callable[[Any], bool],
         on_close: Callable[[], Awaitable[None]],
     ) -> None:
         refuse_to_block_the_loop()
-        self.taking_input = True
+        self._taking_input = True
         self._concurrency = concurrency
+        self._most_taken = concurrency + concurrency // 4
         self._on_finish = on_finish
+        self._halts = halts
+        self._halted = False
         self._on_close = on_close
         self._loop = agent_loop()
         self._context = contextvars.copy_context()
@@ -49,7 +54,8 @@ class Window:
         self._finished: SimpleQueue[Slot] = SimpleQueue()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._running = 0
-        self._stopped = False
+        self._lanes = 0
+        self._stopped = self._cancelled = False
         self._closing: asyncio.Task[None] | None = None
 
     def __enter__(self) -> "Window":
@@ -71,13 +77,15 @@ class Window:
 
     def in_order(self, slots: Iterator[Slot]) -> Iterator[Slot]:
         waiting: deque[Slot] = deque()
-        while waiting or self.taking_input:
+        while waiting or self._taking_input:
             self._collect(block=False)
+            self._taking_input &= not self._halted
             if waiting and waiting[0].work is None:
-                yield waiting.popleft()
+                if not (head := waiting.popleft()).skipped:
+                    yield head
             elif (
-                self.taking_input
-                and self._running < self._concurrency
+                self._taking_input
+                and self._running < self._most_taken
                 and len(waiting) < _BUFFER_PER_SLOT * self._concurrency
             ):
                 if slot := self._take(slots):
@@ -96,13 +104,15 @@ class Window:
             # An upstream failure waits its turn, so that the items before it are not lost.
             slot = Slot(None, error=error)
         if slot is None or slot.error:
-            self.taking_input = False
+            self._taking_input = False
         elif slot.work is None:
+            self._taking_input &= not self._halts(slot.result)
             self._on_finish(slot)
         else:
             self._running += 1
             self._to_start.append(slot)
-            if not self._start_is_scheduled:  # waking the loop once for many items costs less
+            # Waking the loop is costly, and a busy lane will come for the item anyway.
+            if self._lanes < self._concurrency and not self._start_is_scheduled:
                 self._start_is_scheduled = True
                 self._loop.call_soon_threadsafe(self._start_all, context=self._context)
         return slot
@@ -116,33 +126,46 @@ class Window:
                 continue
             block, slot.work = False, None
             self._running -= 1
-            self.taking_input &= slot.error is None
             self._on_finish(slot)
 
     def _start_all(self) -> None:
         self._start_is_scheduled = False
-        while self._to_start:
-            slot = self._to_start.popleft()
-            task = self._loop.create_task(self._work_on(slot))
+        while self._to_start and self._lanes < self._concurrency:
+            self._lanes += 1
+            task = self._loop.create_task(self._lane(self._to_start.popleft()))
             self._tasks.add(task)
-            task.add_done_callback(functools.partial(self._hand_back, slot))
+            task.add_done_callback(self._tasks.discard)
+
+    async def _lane(self, slot: Slot | None) -> None:
+        """Starts an item in the same step that frees the last, which keeps the collector quiet."""
+        while slot:
+            await self._work_on(slot)
+            self._finished.put(slot)
+            # Count the lane as free before looking, so that no item can arrive unnoticed.
+            self._lanes -= 1
+            slot = self._to_start.popleft() if self._to_start else None
+            self._lanes += slot is not None
 
     async def _work_on(self, slot: Slot) -> None:
-        if self._stopped or slot.work is None:
-            raise asyncio.CancelledError
-        slot.result = await slot.work()
-
-    def _hand_back(self, slot: Slot, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        slot.error = (
-            AgentError("The run was interrupted.") if task.cancelled() else task.exception()
-        )
-        self._finished.put(slot)
+        try:
+            if self._stopped:
+                raise asyncio.CancelledError
+            if self._halted or slot.work is None:
+                slot.skipped = True
+                return
+            slot.result = await slot.work()
+        except asyncio.CancelledError:
+            slot.error = AgentError("The run was interrupted.")
+        except Exception as error:
+            slot.error = error
+        self._halted |= slot.error is not None or self._halts(slot.result)
 
     def _cancel_all(self) -> None:
-        for task in self._tasks:
-            if not task.cancelling():
-                task.cancel()
+        if not self._cancelled:
+            self._cancelled = True
+            # A lane that has yet to take its first step must still hand its item back.
+            for task in self._tasks:
+                self._loop.call_soon(task.cancel)
 
     async def _close(self) -> None:
         self._closing = self._closing or asyncio.create_task(self._wind_down())

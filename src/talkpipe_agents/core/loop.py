@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 from talkpipe_agents.core.errors import AgentError
-from talkpipe_agents.core.threads import DaemonThreads
+from talkpipe_agents.core.threads import DaemonThreads, idle_threads
 
 T = TypeVar("T")
 
@@ -113,6 +113,7 @@ def _forget_after_fork() -> None:
     global _loop, _starting
     _loop, _starting = None, threading.Lock()
     closers.clear()
+    idle_threads.clear()
 
 
 if hasattr(os, "register_at_fork"):

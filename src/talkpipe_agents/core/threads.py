@@ -1,5 +1,9 @@
 """Threads for blocking work: as many as there are calls, and none that can hold up exit."""
 
+import asyncio
+import contextlib
+import contextvars
+import functools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,44 +13,80 @@ from typing import Any, ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_IDLE_SECONDS = 5.0
+_IDLE_SECONDS = 2.0
+
+Inbox = SimpleQueue[Callable[[], None]]
+# The thread that went idle last is used first, so that those left over from a burst can end.
+idle_threads: list[Inbox] = []
+
+
+def _start(job: Callable[[], None]) -> None:
+    try:
+        inbox = idle_threads.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(
+            target=_work, args=[inbox], name="talkpipe-agents-tool", daemon=True
+        ).start()
+    inbox.put(job)
+
+
+def _work(inbox: Inbox) -> None:
+    while True:
+        try:
+            inbox.get(timeout=_IDLE_SECONDS)()
+        except Empty:
+            with contextlib.suppress(ValueError):  # it was picked just now
+                idle_threads.remove(inbox)
+                return
+        else:
+            idle_threads.append(inbox)
+
+
+def in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
+    """`asyncio.to_thread` at a third of the cost. A call cancelled before it starts never does."""
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+    future: asyncio.Future[T] = loop.create_future()
+
+    def job() -> None:
+        if not future.cancelled():
+            loop.call_soon_threadsafe(_settle, future, *_attempt(context.run, function))
+
+    _start(job)
+    return future
 
 
 class DaemonThreads(ThreadPoolExecutor):
-    """The standard pool is joined at exit and has a fixed size.
+    """The same threads as the loop's default executor, which must have this base class.
 
-    There a hung tool would keep the process alive, and nested agents would starve each other.
-    asyncio accepts only a `ThreadPoolExecutor` as a loop's default, hence the base class.
+    The standard pool is joined at exit and has a fixed size. There a hung tool would keep the
+    process alive, and nested agents would starve each other.
     """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
-        self._idle = threading.Semaphore(0)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
-        self._jobs.put((future, lambda: fn(*args, **kwargs)))
-        if not self._idle.acquire(blocking=False):
-            threading.Thread(target=self._work, name="talkpipe-agents-tool", daemon=True).start()
+
+        def job() -> None:
+            if future.set_running_or_notify_cancel():
+                _settle(future, *_attempt(functools.partial(fn, *args, **kwargs)))
+
+        _start(job)
         return future
 
-    def _work(self) -> None:
-        while True:
-            try:
-                _settle(*self._jobs.get(timeout=_IDLE_SECONDS))
-            except Empty:
-                if self._idle.acquire(blocking=False):
-                    return
-            else:
-                self._idle.release()
+
+def _attempt(function: Callable[..., Any], *args: Any) -> tuple[Any, BaseException | None]:
+    try:
+        return function(*args), None
+    except StopIteration as error:  # an asyncio future cannot hold one, and would never finish
+        return None, RuntimeError(f"StopIteration({error})")
+    except BaseException as error:
+        return None, error
 
 
-def _settle(future: Future[Any], job: Callable[[], Any]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(job())
-        except StopIteration as error:  # an asyncio future cannot hold one, and would never finish
-            future.set_exception(RuntimeError(f"StopIteration({error})"))
-        except BaseException as error:
-            future.set_exception(error)
+def _settle(future: Any, result: Any, error: BaseException | None) -> None:
+    if future.cancelled():
+        return
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)

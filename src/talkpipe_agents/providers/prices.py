@@ -34,9 +34,10 @@ class Prices:
         return self._loading
 
     async def cost(self, usage: Usage, wait: bool = True) -> float | None:
-        if not (wait or (self._loading and self._loading.done())):
-            return None
-        pricer = await asyncio.shield(self._load())
+        if self._loading and self._loading.done():
+            pricer = self._loading.result()
+        else:
+            pricer = await asyncio.shield(self._load()) if wait else None
         return pricer(usage) if pricer else None
 
 

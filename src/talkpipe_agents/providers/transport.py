@@ -1,13 +1,13 @@
 """The one HTTP path to model servers: kept connections, and faults in our terms."""
 
 import asyncio
-import contextlib
+import errno
 import functools
 import json
 import os
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 import aiohttp
@@ -24,6 +24,12 @@ from talkpipe_agents.providers.faults import ModelFault, classify, incomplete, s
 Json = dict[str, Any]
 
 _CONNECT_SECONDS = 10
+_STREAMS = ("text/event-stream", "application/x-ndjson")
+_CANNOT_CONNECT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+)
 _MOST_REPLY_BYTES = 64 * 2**20
 
 _sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
@@ -59,7 +65,12 @@ class Server:
         if self._base.scheme not in ("http", "https") or not self._base.host:
             raise SetupError(f"{url_variable} must be a URL that starts with http:// or https://.")
         self.name = str(self._base.with_user(None).with_query(None))
-        self._headers = {k: v.strip() for k, v in headers.items() if isinstance(v, str)}
+        self._headers = {
+            k: v.strip()
+            for k, v in headers.items()
+            if isinstance(v, str) and not k.startswith("X-Stainless")
+        }
+        self._headers["Content-Type"] = "application/json"
         for name, value in self._headers.items():
             if is_secret_name(name):
                 remember_secret(value)
@@ -80,35 +91,38 @@ class Server:
     ) -> None:
         """Hands over each JSON document of the reply: one, JSON lines or server-sent events.
 
-        Only a document counts as a sign of life, so keep-alive pings cannot hold an item forever.
+        It empties `body`. A ping is no sign of life, or pings could hold an item forever.
         """
         headers = {**self._headers, **body.pop("extra_headers", {})}
         body.update(body.pop("extra_body", None) or {})
         if path not in self._urls:
             self._urls[path] = self._base.joinpath(path).with_query(self._base.query)
-        with self._network_faults(timeout):
+        streamed, payload = body.get("stream"), to_json(body)
+        body.clear()  # whatever stays alive during the wait is work for the garbage collector
+        try:
             async with (
                 asyncio.timeout(timeout) as silence,
                 _session().post(
                     self._urls[path],
-                    data=aiohttp.BytesPayload(to_json(body), content_type="application/json"),
+                    data=payload,
                     headers=headers,
                     proxy=self._proxy,
                     ssl=self._ssl,
                 ) as response,
             ):
-                chunks = _chunks(response)
                 if response.status >= 300:
-                    detail = b"".join([chunk async for chunk in chunks]).decode(errors="replace")
+                    detail = (await _whole(response)).decode(errors="replace")
                     raise self.fault(response.status, detail, response.headers)
-                if response.content_type == "application/json" and not body.get("stream"):
-                    receive(self._parse(b"".join([chunk async for chunk in chunks])))
+                if not (streamed or response.headers.get("Content-Type", "").startswith(_STREAMS)):
+                    receive(self._parse(await _whole(response)))
                     return
-                async for line in _streamed(chunks):
+                async for line in _streamed(response):
                     document = self._parse(line)
                     if document.get("type") != "ping":
                         postpone(silence, timeout)
                         receive(document)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self._network_fault(error, timeout) from None
 
     def fault(
         self, status: int | None, detail: str, headers: Mapping[str, str] | None = None
@@ -128,40 +142,42 @@ class Server:
             raise self.fault(None, json.dumps(parsed.get("error") or parsed))
         return parsed
 
-    @contextlib.contextmanager
-    def _network_faults(self, timeout: float | None) -> Iterator[None]:
-        try:
-            yield
-        except (
-            aiohttp.ClientConnectorError,
-            aiohttp.ConnectionTimeoutError,
-            aiohttp.ClientHttpProxyError,
-        ) as error:
+    def _network_fault(self, error: Exception, timeout: float | None) -> ModelFault:
+        if isinstance(error, _CANNOT_CONNECT):
             route = " through the proxy" if self._proxy else ""
             cause = getattr(error, "os_error", None) or type(error).__name__
-            raise ModelFault(
+            if getattr(cause, "errno", None) == errno.EMFILE:
+                return ModelFault(
+                    "no_server",
+                    "This process is out of sockets. Lower `concurrency`, or raise `ulimit -n`.",
+                )
+            return ModelFault(
                 "no_server",
                 f"Cannot reach the model server at {self.name}{route} ({one_line(str(cause))}). "
                 f"Start it, or set {self._url_variable} to its URL.",
-            ) from None
-        except TimeoutError:
-            raise silent(timeout) from None
-        except aiohttp.ClientError as error:
-            raise incomplete(f"{self.name} broke off ({one_line(describe(error))})") from None
+            )
+        if isinstance(error, TimeoutError):
+            return silent(timeout)
+        return incomplete(f"{self.name} broke off ({one_line(describe(error))})")
 
 
-async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    size = 0
-    while chunk := await response.content.readany():
-        size += len(chunk)
-        if size > _MOST_REPLY_BYTES:
-            raise ModelFault("truncated", "The model's reply passed 64 MB. Set `max_tokens`.")
-        yield chunk
+async def _next_chunk(response: aiohttp.ClientResponse) -> bytes:
+    chunk = await response.content.readany()
+    if response.content.total_bytes > _MOST_REPLY_BYTES:
+        raise ModelFault("truncated", "The model's reply passed 64 MB. Set `max_tokens`.")
+    return chunk
 
 
-async def _streamed(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+async def _whole(response: aiohttp.ClientResponse) -> bytes:
+    chunks = []
+    while not response.content.at_eof():
+        chunks.append(await _next_chunk(response))
+    return b"".join(chunks)
+
+
+async def _streamed(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     unfinished: list[bytes] = []
-    async for chunk in chunks:
+    while chunk := await _next_chunk(response):
         *lines, tail = chunk.split(b"\n")
         for line in lines:
             if document := _document(b"".join([*unfinished, line])):

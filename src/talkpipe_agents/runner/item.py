@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from strands.types.content import Messages
+from strands.types.content import Messages, Role
 from strands.types.tools import ToolSpec
 
 from talkpipe_agents.core.budget import Budget
@@ -42,6 +42,8 @@ class Item:
         self.scope = scope
         self.scope.notes = list(earlier.notes)
         self.history: list[Messages] = list(earlier.exchanges)
+        self.exchange: Messages = []
+        """Every message from this item's question on."""
         self.bound: dict[str, Arguments] = {}
         self.offered: dict[str, ToolSpec] = {}
         self.planned: dict[str, PlannedCall] = {}
@@ -69,6 +71,9 @@ class Item:
     def emit(self, kind: Callable[..., Event], *fields: Any) -> None:
         if self.listeners:
             notify(self.listeners, kind(self.job.position, self.name, *fields))
+
+    def say(self, role: Role, text: str) -> None:
+        self.exchange.append({"role": role, "content": [{"text": text}]})
 
     def end(self, ending: BaseException) -> None:
         """A failure outranks a cap; otherwise the first reason stands."""

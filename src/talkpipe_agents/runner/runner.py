@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.job import Job, Supervisor
@@ -19,7 +19,7 @@ from talkpipe_agents.runner.grants import Grants
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.runner.model_gate import ModelGate
 from talkpipe_agents.runner.offers import Offers
-from talkpipe_agents.runner.strands_loop import ItemLoop, blank_agent
+from talkpipe_agents.runner.strands_loop import AgentLoop, blank_agent
 from talkpipe_agents.runner.turns import Turns, invalid_output
 from talkpipe_agents.tools.sources.granting import granted
 from talkpipe_agents.tools.tool import Tool, ToolScope
@@ -30,6 +30,15 @@ class _Ready:
     model_gate: ModelGate
     offers: Offers
     turns: Turns
+    idle_loops: list[AgentLoop] = field(default_factory=list)
+
+    async def run(self, item: Item, model_id: str) -> None:
+        # A discarded agent is cyclic garbage, and collecting that costs as much as running it.
+        idle = self.idle_loops
+        loop = idle.pop() if idle else AgentLoop(model_id, self.model_gate, self.turns)
+        await loop.run(item)
+        if not item.scope.agent_was_lent:
+            idle.append(loop)
 
 
 class Runner:
@@ -74,12 +83,11 @@ class Session:
             raise no_price(spec)
         started = time.perf_counter()
         item = Item(spec, job, supervisor, ToolScope(grants.root, spec.allow_hosts, deps=spec.deps))
-        exchange = []
         try:
             item.bound = ready.offers.toolbox.bound_arguments(job.bound)
             async with item.deadline:
                 await ready.offers.make_first(item)
-                exchange = await ItemLoop(item, spec.model, ready.model_gate, ready.turns).run()
+                await ready.run(item, spec.model)
         except Stop as stop:
             item.end(stop)
         except TimeoutError:
@@ -87,7 +95,7 @@ class Session:
             item.end(Stop("item_timeout", f"It took longer than item_timeout={seconds:g} s."))
         outcome = _outcome(item, grants.output is not None, time.perf_counter() - started)
         if job.conversation is not None and not outcome.failed:
-            job.conversation.exchanges = [*item.history, exchange]
+            job.conversation.exchanges = [*item.history, item.exchange]
             job.conversation.notes = item.scope.notes
         return outcome
 

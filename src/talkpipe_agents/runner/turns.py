@@ -4,7 +4,7 @@ import contextlib
 import uuid
 from typing import Any
 
-from strands.types.content import ContentBlock, Messages
+from strands.types.content import ContentBlock
 
 from talkpipe_agents.core import events
 from talkpipe_agents.core.outcome import Stop
@@ -45,9 +45,9 @@ class Turns:
         shape = output.instructions(bool(toolbox.tools)) if output else None
         self.system_prompt = "\n\n".join(filter(None, [*system_prompts, shape])) or None
 
-    def request(self, item: Item, messages: Messages) -> Request:
+    def request(self, item: Item) -> Request:
         tools = list(item.offered.values())
-        request = Request(messages, tools, self.system_prompt, item.limits.timeout or None)
+        request = Request(item.exchange, tools, self.system_prompt, item.limits.timeout or None)
         if self._output_tool:
             tools.append(self._output_tool)
         # A constrained model can call no tool, so the constraint waits until it is done with them.

@@ -1,6 +1,5 @@
 """Python functions as tools. Type hints and the docstring make the schema."""
 
-import asyncio
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from pydantic_core import to_json
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import one_line
+from talkpipe_agents.core.threads import in_thread
 from talkpipe_agents.tools.schemas import closed, inline_references, problems_of, schema_checker
 from talkpipe_agents.tools.tool import Arguments, Tool, ToolScope
 
@@ -104,7 +104,9 @@ def as_async(function: Callable[..., Any]) -> Callable[..., Any]:
         return values
 
     async def call(*args: Any, **kwargs: Any) -> Any:
-        result = await asyncio.to_thread(blocking, *args, **kwargs)
+        result = await in_thread(functools.partial(blocking, *args, **kwargs))
+        if isinstance(result, str):
+            return result
         if inspect.isasyncgen(result):
             values: list[Any] = []
             async for value in result:

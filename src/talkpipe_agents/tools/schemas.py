@@ -135,7 +135,7 @@ def schema_checker(schema: Schema) -> Callable[[Any], Any]:
 
 def closed(schema: Schema) -> Schema:
     """An argument schema under which a misspelt name is an error, not a silent default."""
-    is_open = isinstance(schema.get("additionalProperties"), dict) or any(
+    is_open = schema.get("additionalProperties", False) is not False or any(
         keyword in schema for keyword in ("allOf", "anyOf", "oneOf", "$ref")
     )
     plain = {"type": "object", "properties": {}, **schema}

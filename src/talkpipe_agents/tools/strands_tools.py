@@ -19,6 +19,7 @@ def strands_tool(tool: AgentTool, **traits: Any) -> Tool:
 
     async def run(arguments: Arguments, scope: ToolScope) -> str:
         last: Any = None
+        scope.agent_was_lent = True
         async for event in tool.stream(
             {"toolUseId": uuid.uuid4().hex, "name": tool.tool_name, "input": arguments},
             {"agent": scope.agent},

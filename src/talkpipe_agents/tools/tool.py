@@ -27,6 +27,7 @@ class ToolScope:
     find_tools: Callable[[str], Awaitable[list[str]]] | None = None
     agent: Any = None
     """The Strands agent, for Strands' own tools."""
+    agent_was_lent: bool = False
 
 
 class BadArguments(ToolError):

@@ -39,7 +39,7 @@ class ResponsesProvider(OpenAIProvider):
 class _ResponsesReading(Reading):
     def __init__(self, on_text: Callable[[str], None] | None, sent: Json, server: Server) -> None:
         super().__init__(on_text)
-        self._sent = sent
+        self._model, self._limit = sent["model"], sent.get("max_output_tokens", -1)
         self._server = server
         self._text_was_streamed = False
         self._items: dict[object, Json] = {}
@@ -77,11 +77,10 @@ class _ResponsesReading(Reading):
                 int(usage.get("output_tokens") or 0),
                 int((usage.get("input_tokens_details") or {}).get("cached_tokens") or 0),
             )
-        limit = self._sent.get("max_output_tokens")
         if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
             reply.finish = "refusal"
         # Ollama calls a reply "completed" even where it cut it off at the limit.
-        elif response.get("status") == "incomplete" or reply.usage.output_tokens == (limit or -1):
+        elif response.get("status") == "incomplete" or reply.usage.output_tokens == self._limit:
             reply.finish = "truncated"
 
     def _add_item(self, item: Json) -> None:
@@ -100,5 +99,5 @@ class _ResponsesReading(Reading):
             reply.reasoning += "\n".join(part.get("text", "") for part in parts)
             if item.get("encrypted_content") or item.get("content"):
                 data = {key: value for key, value in item.items() if value}
-                origin = {"provider": "openai_responses", "modelId": self._sent["model"]}
+                origin = {"provider": "openai_responses", "modelId": self._model}
                 reply.signed_reasoning.append({"providerData": {**origin, "data": data}})
