@@ -110,6 +110,7 @@ class AgentSpec(Settings):
     allow_hosts: Annotated[Names | None, BeforeValidator(_blank_is_none)] = None
     bind: Annotated[dict[str, str], JsonText] = {}
     output_format: Any = None
+    approve: Names = ()
     deps: Any = Field(None, repr=False)
     utcp: Any = Field(None, repr=False)
     mcp: Any = Field(None, repr=False)
@@ -129,4 +130,9 @@ class RunSpec(Settings):
     tokens_per_minute: Amount = 0
     budget_tokens: Cap = 0
     budget_usd: Amount = 0
+    journal: Location = None
+    replay: bool = False
+    approver: Callable[..., object] | None = None
+    cluster: Text = None
+    workers: Cap = 0
     progress: bool | Callable[[str], object] | None = None

@@ -119,6 +119,20 @@ class LLMAgent(BoundedStep[Deps]):
             bool | Callable[[str], object] | None,
             "true, false or a callable. Default: a bar when stderr is a terminal.",
         ] = None,
+        journal: Annotated[
+            str | Path | None, "A SQLite file that lets a run resume and be reviewed."
+        ] = None,
+        replay: Annotated[
+            bool, "Answer only from the journal, with no model, tool or server."
+        ] = False,
+        approve: Annotated[
+            Sequence[str] | str | None, "Tools whose calls need a yes: their names, or 'writes'."
+        ] = None,
+        approver: Annotated[
+            Callable[..., object] | None, "Decides on those calls in code (Python only)."
+        ] = None,
+        cluster: Annotated[str | None, "Run on Ray: 'local', 'auto' or a Ray address."] = None,
+        workers: Annotated[int, "Worker processes on Ray. Default: one for each CPU."] = 0,
         on_event: Annotated[
             Callable[[Event], object] | None, "Gets each event (Python only)."
         ] = None,
