@@ -27,7 +27,7 @@ TOO_LONG = Say(status=400, error="the input length exceeds the context length")
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ("", "No model source is set.*anthropic, litellm, local, ollama"),
+        ("", "No model source is set.*anthropic, .*local, .*ollama"),
         ('source="olama", model="m"', "Did you mean 'ollama'"),
         ('source="ollama"', "No model is set"),
         ('source="anthropic", model="m", temperature=0', "Anthropic's API has no temperature"),

@@ -7,6 +7,9 @@ from talkpipe.chatterlang.compiler import CompileError
 
 from talkpipe_agents import AgentError, LLMAgent, ScriptTool, make_script_tool, register_agent_tool
 
+# talkpipe's `threaded` lets an error end its thread.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+
 AGENT = 'llmAgent[source="ollama", model="m"'
 SHOUT = (
     """scriptTool[name="shout", description="Shout.", """
@@ -68,7 +71,6 @@ def test_no_state_passes_between_calls(server):
     assert list(LLMAgent("m", "ollama", tools=[tool])(["a", "b"])) == ["hi", "hi"]
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize("shape", ["| {}", "| fork({})", "| copy | {} | threaded"])
 def test_an_inner_agent_draws_on_the_calling_items_budget(server, shape):
     server.respond = lambda seen: (

@@ -205,7 +205,11 @@ def test_bind_mistakes(scripted_model):
 
 
 def start_program(body):
-    program = f"import time\nfrom talkpipe_agents import LLMAgent\n{body}"
+    program = (
+        "import signal, time\nfrom talkpipe_agents import LLMAgent\n"
+        # A background job inherits a SIGINT that is ignored.
+        f"signal.signal(signal.SIGINT, signal.default_int_handler)\n{body}"
+    )
     return subprocess.Popen(
         [sys.executable, "-u", "-c", program], stdout=subprocess.PIPE, text=True
     )

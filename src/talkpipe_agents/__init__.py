@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from talkpipe_agents.chat import AgentChat as AgentChat
     from talkpipe_agents.core import events as events
     from talkpipe_agents.core.errors import AgentError as AgentError
+    from talkpipe_agents.core.errors import ApprovalError as ApprovalError
     from talkpipe_agents.core.errors import BadItemError as BadItemError
     from talkpipe_agents.core.errors import BudgetError as BudgetError
     from talkpipe_agents.core.errors import ItemError as ItemError
     from talkpipe_agents.core.errors import ProviderError as ProviderError
+    from talkpipe_agents.core.errors import ReplayError as ReplayError
     from talkpipe_agents.core.errors import SetupError as SetupError
     from talkpipe_agents.core.errors import StoreError as StoreError
     from talkpipe_agents.core.errors import ToolError as ToolError
@@ -36,7 +38,7 @@ _EXPORTS = {
     "chat": ["AgentChat"],
     "core.errors": [
         *("AgentError", "BadItemError", "BudgetError", "ItemError", "ProviderError"),
-        *("SetupError", "StoreError", "ToolError"),
+        *("ApprovalError", "ReplayError", "SetupError", "StoreError", "ToolError"),
     ],
     "core.outcome": ["Outcome"],
     "providers.registry": ["agent_model_sources", "register_agent_model"],

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from talkpipe_agents.batch.fields import Fields, prompt_of
 from talkpipe_agents.batch.run import error_for
-from talkpipe_agents.batch.settings import agent_spec, require_price
+from talkpipe_agents.batch.settings import agent_spec, check_together
 from talkpipe_agents.batch.step import Step
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.events import Event, Listener
@@ -26,7 +26,7 @@ _PARAMETERS = {
     *AgentSpec.model_fields.keys() - {"limits", "bind"},
     *Limits.model_fields,
     *("on_event", "on_limit", "requests_per_minute", "tokens_per_minute"),
-    *("budget_tokens", "budget_usd"),
+    *("budget_tokens", "budget_usd", "approver"),
 }
 
 
@@ -57,11 +57,14 @@ class AgentChat:
             raise SetupError(unknown_name("AgentChat parameter", name, _PARAMETERS))
         parameters.update(model=model, source=source, system_prompt=system_prompt)
         spec, run_spec = agent_spec(parameters), RunSpec.pick(parameters)
-        if run_spec.budget_usd:
-            require_price(spec)
+        check_together(spec, run_spec)
         runner = Runner(spec, {})
         self._step = Step(
-            spec.name, run_spec, Fields(), lambda _, text: Job(prompt_of(text)), runner.session
+            spec.name,
+            run_spec,
+            Fields(),
+            lambda _, text: Job(prompt_of(text)),
+            lambda: (runner.session(), runner),
         )
         self._has_servers = bool(runner.grants.sources)
         self._threads: dict[str, _Thread] = {}

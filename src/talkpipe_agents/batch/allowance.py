@@ -41,6 +41,11 @@ class Allowance:
         self._changed = asyncio.Event()
         self._admission = asyncio.Lock()
 
+    def resume(self, spent: float, largest_call: float) -> None:
+        self.spent = spent
+        if largest_call and self._largest_call is None:
+            self._largest_call = self._largest_surprise = largest_call
+
     def amount(self, usage: Usage) -> float:
         return usage.cost_usd or 0 if self._parameter == "budget_usd" else usage.total_tokens
 

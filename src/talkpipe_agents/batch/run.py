@@ -1,46 +1,105 @@
 """One run of a step: its worker, its budget, and the verdict on each item."""
 
 import contextlib
+import functools
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
+from typing import Any
 
 from talkpipe_agents.batch.allowance import Allowance
+from talkpipe_agents.batch.approvals import Approvals
 from talkpipe_agents.batch.pacer import Pacer
-from talkpipe_agents.batch.supervisor import ItemSupervisor
-from talkpipe_agents.core.errors import BadItemError, BudgetError, ItemError, ProviderError
+from talkpipe_agents.batch.resuming import Match, Resuming
+from talkpipe_agents.batch.supervisor import ItemSupervisor, Shared
+from talkpipe_agents.core.errors import (
+    ApprovalError,
+    BadItemError,
+    BudgetError,
+    ItemError,
+    ProviderError,
+    SetupError,
+)
 from talkpipe_agents.core.job import Job, Worker
+from talkpipe_agents.core.loop import Once, wait_for
 from talkpipe_agents.core.outcome import CAPS, PROVIDER_DOWN, Outcome
 from talkpipe_agents.core.spec import RunSpec
 from talkpipe_agents.runner.logs import item_label, logger, notify
+from talkpipe_agents.runner.runner import Runner
+
+HOW_TO_REVIEW = "Decide with `talkpipe-agents review JOURNAL`, then run again."
 
 
 class Run:
-    def __init__(self, spec: RunSpec, worker: Worker, pacer: Pacer) -> None:
+    """`runner` is None for a team, which has no journal or approvals of its own."""
+
+    def __init__(self, spec: RunSpec, worker: Worker, pacer: Pacer, runner: Runner | None) -> None:
         self.spec = spec
         self._worker = worker
-        self._pacer = pacer
         budgets = {"budget_tokens": spec.budget_tokens, "budget_usd": spec.budget_usd}
-        self._allowances = [Allowance(name, limit) for name, limit in budgets.items() if limit]
+        allowances = {name: Allowance(name, limit) for name, limit in budgets.items() if limit}
+        self._shared = Shared(allowances, pacer, Approvals(spec))
+        if runner and runner.spec.approve and not spec.replay:
+            self._shared.approvals.check_somebody_can_decide()
+        self._resuming = Resuming(spec, runner) if runner and spec.journal else None
+        self._opened = Once(self._open)
         self._listeners = (spec.on_event,) if spec.on_event else ()
 
+    def start(self, job: Job) -> Outcome | Callable[[], Coroutine[Any, Any, Outcome]]:
+        """From the calling thread: a finished item's outcome at once, or the work to do."""
+        if self._resuming and not self._shared.journal:
+            wait_for(self._opened.get())
+        match = self._prepare(job)
+        if match and match.outcome:
+            return self._conclude(job, match.outcome)
+        return functools.partial(self._work, job, match)
+
     async def process(self, job: Job) -> Outcome:
+        """`start` and the work together, on the agent loop."""
+        if self._resuming:
+            await self._opened.get()
+        match = self._prepare(job)
+        if match and match.outcome:
+            return self._conclude(job, match.outcome)
+        return await self._work(job, match)
+
+    async def close(self) -> None:
+        journal, self._shared.journal = self._shared.journal, None
+        try:
+            await self._opened.forget()
+            if journal:
+                await journal.close()
+        finally:
+            await self._worker.close()
+
+    async def _open(self) -> None:
+        assert self._resuming is not None
+        journal = self._shared.journal = await self._resuming.open(self._worker)
+        for name, allowance in self._shared.allowances.items():
+            allowance.resume(*journal.spent[name])
+
+    def _prepare(self, job: Job) -> Match | None:
         caller = job.caller
         job.listeners += self._listeners + (caller.listeners if caller else ())
         job.wants_text = bool(job.listeners)
-        supervisor = ItemSupervisor(
-            self._allowances,
-            self._pacer,
-            self.spec.budget_usd > 0,
-            caller.supervisor if caller else None,
-        )
+        if self._resuming and caller and caller.is_tool:
+            raise SetupError(
+                "An agent inside a tool cannot have a journal. Give the outer step one."
+            )
+        return self._resuming.match(job) if self._resuming else None
+
+    async def _work(self, job: Job, match: Match | None) -> Outcome:
+        journal_id = 0
+        if self._resuming and match:
+            journal_id, job.past = self._resuming.journal.begin(match.key, job, match.entry)
+        supervisor = ItemSupervisor(self._shared, job, journal_id)
         try:
             async with job.conversation.turn if job.conversation else contextlib.nullcontext():
                 outcome = await self._worker.run(job, supervisor)
+                if self._resuming:
+                    await self._resuming.end(journal_id, job, outcome)
         finally:
             supervisor.release()
         return self._conclude(job, outcome)
-
-    async def close(self) -> None:
-        await self._worker.close()
 
     def _conclude(self, job: Job, outcome: Outcome) -> Outcome:
         if outcome.capped and not outcome.failed:
@@ -59,6 +118,8 @@ def error_for(outcome: Outcome) -> ItemError:
     label = item_label(outcome.item, outcome.agent)
     if outcome.stop_reason == "budget":
         return BudgetError(f"{label} did not finish. {outcome.error}", outcome)
+    if outcome.stop_reason == "awaiting_approval":
+        return ApprovalError(f"{label} did not finish. {outcome.error} {HOW_TO_REVIEW}", outcome)
     kinds = {"bad_item": BadItemError, **dict.fromkeys(PROVIDER_DOWN, ProviderError)}
     message = f"{label} failed ({outcome.stop_reason}). {outcome.error}"
     return kinds.get(outcome.stop_reason, ItemError)(message, outcome)

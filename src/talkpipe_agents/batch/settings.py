@@ -7,7 +7,7 @@ from talkpipe.util.config import get_config
 from talkpipe.util.constants import DEFAULT_LLM_TIMEOUT, LLM_TIMEOUT
 
 from talkpipe_agents.core.errors import SetupError
-from talkpipe_agents.core.spec import AgentSpec, Limits
+from talkpipe_agents.core.spec import AgentSpec, Limits, RunSpec
 from talkpipe_agents.providers.prices import pricer_for
 from talkpipe_agents.providers.registry import choose_model, source_for
 from talkpipe_agents.runner.runner import no_price
@@ -25,6 +25,17 @@ def agent_spec(parameters: Mapping[str, Any]) -> AgentSpec:
     return spec
 
 
-def require_price(spec: AgentSpec) -> None:
-    if pricer_for(spec, source_for(spec).free) is None:
+def check_together(spec: AgentSpec, run: RunSpec) -> None:
+    """Refuses settings that are each fine alone."""
+    if run.multi_turn and (run.concurrency > 1 or run.cluster):
+        other = "cluster" if run.cluster else "concurrency"
+        raise SetupError(f"multi_turn takes items one after another. Leave out `{other}`.")
+    for name, is_set, needs, has in (
+        ("replay", run.replay, "journal", run.journal),
+        ("approver", run.approver, "approve", spec.approve),
+        ("workers", run.workers, "cluster", run.cluster),
+    ):
+        if is_set and not has:
+            raise SetupError(f"`{name}` does nothing without `{needs}`. Set that too.")
+    if run.budget_usd and pricer_for(spec, source_for(spec).free) is None:
         raise no_price(spec)

@@ -1,7 +1,6 @@
 """What every face is built on: items in, outcomes and output items out."""
 
 import asyncio
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
@@ -10,14 +9,15 @@ from talkpipe.pipe.core import is_metadata
 from talkpipe_agents.batch.fields import Fields
 from talkpipe_agents.batch.pacer import Pacer
 from talkpipe_agents.batch.progress import Progress
-from talkpipe_agents.batch.run import Run, error_for
+from talkpipe_agents.batch.run import HOW_TO_REVIEW, Run, error_for
 from talkpipe_agents.batch.window import Slot, Window
-from talkpipe_agents.core.errors import BudgetError, ItemError, ProviderError
+from talkpipe_agents.core.errors import ApprovalError, BudgetError, ItemError, ProviderError
 from talkpipe_agents.core.job import Caller, Job, Worker
 from talkpipe_agents.core.loop import closers
 from talkpipe_agents.core.outcome import ENDS_THE_RUN, Outcome, Stop
 from talkpipe_agents.core.spec import RunSpec
 from talkpipe_agents.runner.logs import logger
+from talkpipe_agents.runner.runner import Runner
 
 # This many faults of the provider's in a row are no longer a matter of single items.
 _MOST_FAULTS_IN_A_ROW = 50
@@ -33,7 +33,7 @@ class Step:
         spec: RunSpec,
         fields: Fields,
         job_for: Callable[[Any, Any], Job],
-        new_worker: Callable[[], Worker],
+        new_work: Callable[[], tuple[Worker, Runner | None]],
     ) -> None:
         fields.check(spec.on_error)
         self.name = name
@@ -42,13 +42,14 @@ class Step:
         self.last_result: Outcome | None = None
         self.job_for = job_for
         """From an item and the part of it that `field` picks."""
-        self._new_worker = new_worker
+        self._new_work = new_work
         self._pacer = Pacer(spec.requests_per_minute, spec.tokens_per_minute)
         self._standing_run: Run | None = None
         self._single_items = 0
 
     def new_run(self) -> Run:
-        return Run(self.spec, self._new_worker(), self._pacer)
+        worker, runner = self._new_work()
+        return Run(self.spec, worker, self._pacer, runner)
 
     async def one(self, job: Job, keep_open: bool = False) -> Outcome:
         """Single items all share one run, so that a loop of them cannot get round its budget."""
@@ -89,7 +90,10 @@ class Step:
         progress = Progress(setting, self.name, total)
 
         def on_finish(slot: Slot) -> None:
-            if isinstance(slot.result, Outcome) and slot.result.stop_reason != "budget":
+            if isinstance(slot.result, Outcome) and slot.result.stop_reason not in (
+                "budget",
+                "awaiting_approval",
+            ):
                 progress.add(slot.result)
 
         try:
@@ -117,11 +121,16 @@ class Step:
                 yield Slot((item, duplicate), result=self._rejected(stop, position))
             else:
                 job.position, job.caller = position, caller
-                yield Slot((item, duplicate), functools.partial(run.process, job))
+                started = run.start(job)
+                if isinstance(started, Outcome):
+                    yield Slot((item, duplicate), result=started)
+                else:
+                    yield Slot((item, duplicate), started)
 
     def _outputs(self, slots: Iterator[Slot]) -> Iterator[Any]:
         out_of_budget: ItemError | None = None
-        faults_in_a_row = 0
+        first_waiting: Outcome | None = None
+        waiting = faults_in_a_row = 0
         for slot in slots:
             if slot.error:
                 raise slot.error
@@ -135,6 +144,9 @@ class Step:
                 )
             if outcome.failed:
                 error = error_for(outcome)
+                if isinstance(error, ApprovalError):
+                    waiting, first_waiting = waiting + 1, first_waiting or outcome
+                    continue
                 if isinstance(error, BudgetError):
                     # Later items may have finished, and they are paid for.
                     out_of_budget = out_of_budget or error
@@ -151,11 +163,17 @@ class Step:
                     continue
             self.last_result = outcome
             yield self.fields.output(item, duplicate, outcome)
+        wait = f"{waiting} {'item waits' if waiting == 1 else 'items wait'} for approval."
         if out_of_budget:
-            raise out_of_budget
+            raise BudgetError(
+                f"{out_of_budget} {wait if waiting else ''}".strip(), out_of_budget.outcome
+            )
+        if waiting:
+            how = HOW_TO_REVIEW.replace("JOURNAL", str(self.spec.journal or "JOURNAL"))
+            raise ApprovalError(f"{wait} {how}", first_waiting)
 
     def _ends_the_run(self, outcome: Outcome | None) -> bool:
-        if outcome is None or not outcome.failed:
+        if outcome is None or not outcome.failed or outcome.stop_reason == "awaiting_approval":
             return False
         return self.spec.on_error == "raise" or outcome.stop_reason in ENDS_THE_RUN
 

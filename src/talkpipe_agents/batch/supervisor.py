@@ -1,32 +1,44 @@
 """One item's line to everything that its run shares."""
 
+import asyncio
+from dataclasses import dataclass, replace
 from typing import Any
 
 from talkpipe_agents.batch.allowance import Allowance, Share
+from talkpipe_agents.batch.approvals import Approvals
 from talkpipe_agents.batch.pacer import Pacer
-from talkpipe_agents.core.job import Supervisor
-from talkpipe_agents.core.reply import Usage
+from talkpipe_agents.core.events import ToolCalled
+from talkpipe_agents.core.job import Job
+from talkpipe_agents.core.past import CallRecord
+from talkpipe_agents.core.reply import Reply, Usage
+from talkpipe_agents.journal.step_journal import StepJournal
+
+
+@dataclass(slots=True)
+class Shared:
+    allowances: dict[str, Allowance]
+    pacer: Pacer
+    approvals: Approvals
+    journal: StepJournal | None = None
 
 
 class ItemSupervisor:
-    def __init__(
-        self,
-        allowances: list[Allowance],
-        pacer: Pacer,
-        counts_dollars: bool,
-        outer: Supervisor | None,
-    ) -> None:
-        self.counts_dollars = counts_dollars or (outer is not None and outer.counts_dollars)
-        self._shares = [(allowance, Share()) for allowance in allowances]
-        self._pacer = pacer
-        self._outer = outer
+    def __init__(self, shared: Shared, job: Job, journal_id: int = 0) -> None:
+        self._shared = shared
+        self._job = job
+        self._journal_id = journal_id
+        self._shares = [(allowance, Share()) for allowance in shared.allowances.values()]
+        self._outer = job.caller.supervisor if job.caller else None
+        self.counts_dollars = "budget_usd" in shared.allowances or bool(
+            self._outer and self._outer.counts_dollars
+        )
 
     async def reserve(self, estimate: Usage) -> Any:
         ticket: dict[str, Any] = {"prompt": estimate.input_tokens, "shares": []}
         try:
             for allowance, share in self._shares:
                 ticket["shares"].append(await allowance.reserve(share, estimate))
-            ticket["paced"] = await self._pacer.wait(estimate.input_tokens)
+            ticket["paced"] = await self._shared.pacer.wait(estimate.input_tokens)
             if self._outer:
                 ticket["outer"] = await self._outer.reserve(estimate)
         except BaseException:
@@ -35,16 +47,41 @@ class ItemSupervisor:
         return ticket
 
     async def settle(self, ticket: Any, usage: Usage | None, pause: float = 0) -> None:
+        shared = self._shared
         for (allowance, share), reserved in zip(self._shares, ticket["shares"], strict=False):
             allowance.settle(share, reserved, usage)
         if "paced" in ticket:
-            self._pacer.settle(
-                ticket["prompt"], ticket["paced"], usage.total_tokens if usage else None
-            )
+            used = usage.total_tokens if usage else None
+            shared.pacer.settle(ticket["prompt"], ticket["paced"], used)
         if pause:
-            self._pacer.pause(pause)
+            shared.pacer.pause(pause)
         if self._outer and "outer" in ticket:
             await self._outer.settle(ticket["outer"], usage, pause)
+        if usage and shared.journal:
+            shared.journal.note_usage(usage)
+
+    async def approve(self, call: ToolCalled) -> bool | None:
+        return await self._shared.approvals.decide(call)
+
+    async def note_reply(self, reply: Reply) -> None:
+        assert self._job.past is not None
+        self._job.past.replies.append(reply)
+        if journal := self._shared.journal:
+            journal.note_reply(self._journal_id, len(self._job.past.replies), reply)
+
+    async def note_call(self, call: CallRecord) -> None:
+        assert self._job.past is not None
+        calls, journal = self._job.past.calls, self._shared.journal
+        before, calls[call.turn, call.number] = calls.get((call.turn, call.number)), call
+        if journal:
+            journal.note_call(self._journal_id, call)
+            if call.state == "started":
+                try:
+                    await journal.on_disk()
+                except asyncio.CancelledError:
+                    # The call will not start after all, so it is not in doubt.
+                    await self.note_call(before or replace(call, state=None, wrote=False))
+                    raise
 
     def release(self) -> None:
         for allowance, share in self._shares:

@@ -55,6 +55,16 @@ class Budget:
             else:
                 budget.cost_usd += usage.cost_usd
 
+    def add(self, totals: dict[str, Any]) -> None:
+        """Count again what a recorded tool call's agents used."""
+        tokens = totals["input_tokens"], totals["output_tokens"]
+        self.charge(
+            Usage(*tokens, estimated=totals["usage_estimated"], cost_usd=totals["cost_usd"])
+        )
+        for budget in (self, *self._callers):
+            budget.turns += totals["turns"]
+            budget.tool_calls += totals["tool_calls"]
+
     def totals(self) -> dict[str, Any]:
         """The matching fields of an `Outcome`."""
         return {

@@ -34,6 +34,14 @@ class BudgetError(ItemError):
     """The run's `budget_tokens` or `budget_usd` is spent."""
 
 
+class ApprovalError(ItemError):
+    """Items wait in the journal for a person to decide on their calls."""
+
+
+class ReplayError(AgentError):
+    """`replay` was asked for something that the journal does not hold."""
+
+
 class StoreError(AgentError):
     """A journal or chat memory cannot be read or written."""
 

@@ -7,9 +7,10 @@ from typing import Any, Protocol
 
 from talkpipe_agents.core.budget import Budget
 from talkpipe_agents.core.deadline import Deadline
-from talkpipe_agents.core.events import Listener
+from talkpipe_agents.core.events import Listener, ToolCalled
 from talkpipe_agents.core.outcome import Outcome
-from talkpipe_agents.core.reply import Usage
+from talkpipe_agents.core.past import CallRecord, Past
+from talkpipe_agents.core.reply import Reply, Usage
 
 
 @dataclass(slots=True)
@@ -19,6 +20,8 @@ class Conversation:
     exchanges: list[list[Any]] = field(default_factory=list)
     """Each holds the Strands messages from one question to its answer."""
     notes: list[str] = field(default_factory=list)
+    asked_so_far: str = ""
+    """A digest of every question, by which a journal tells one conversation from another."""
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held for each question, as several threads may ask at once."""
 
@@ -37,6 +40,15 @@ class Supervisor(Protocol):
 
     async def settle(self, ticket: Any, usage: Usage | None, pause: float = 0) -> None:
         """After the try. `pause` holds back every item of the run."""
+
+    async def approve(self, call: ToolCalled) -> bool | None:
+        """None means that the call must wait for review."""
+
+    async def note_reply(self, reply: Reply) -> None:
+        """This and `note_call` are only for a job that has a `past`."""
+
+    async def note_call(self, call: CallRecord) -> None:
+        """For a write that is about to start, returns once the record is safe."""
 
 
 @dataclass(slots=True)
@@ -72,6 +84,7 @@ class Job:
     """The agent's name in the team that it works for, which also sets the next two."""
     instructions: str = ""
     answers_so_far: str = ""
+    past: Past | None = None
     payload: Any = None
     """In place of a prompt, for a worker that is no single agent."""
 
@@ -85,5 +98,8 @@ class Worker(Protocol):
     """Does the jobs of one run."""
 
     async def run(self, job: Job, supervisor: Supervisor) -> Outcome: ...
+
+    async def outside_tools(self) -> dict[str, str]:
+        """A digest of each tool that the worker's MCP and UTCP sources grant."""
 
     async def close(self) -> None: ...

@@ -9,8 +9,10 @@ CREATE TABLE steps (            -- one row for each version of each step
   name TEXT NOT NULL,           -- '' for an unnamed step
   shape TEXT NOT NULL,          -- JSON: what shapes an answer, as values or digests
   opened_at REAL NOT NULL,      -- the version opened last is the current one
-  tokens INTEGER NOT NULL,      -- spent by all tries
-  cost_usd REAL NOT NULL,
+  tokens INTEGER NOT NULL DEFAULT 0,  -- spent by all tries
+  cost_usd REAL NOT NULL DEFAULT 0,
+  largest_call_tokens INTEGER NOT NULL DEFAULT 0,
+  largest_call_usd REAL NOT NULL DEFAULT 0,
   UNIQUE (name, shape)
 );
 CREATE TABLE items (

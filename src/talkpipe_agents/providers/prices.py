@@ -26,7 +26,12 @@ class Prices:
     def __init__(self, spec: AgentSpec, free: bool) -> None:
         self._look_up = functools.partial(pricer_for, spec, free)
         self._loading: asyncio.Future[Pricer | None] | None = None
-        asyncio.get_running_loop().call_later(_HEAD_START, self._load)
+        self._is_wanted = False
+
+    def load_soon(self) -> None:
+        if not self._is_wanted:
+            self._is_wanted = True
+            asyncio.get_running_loop().call_later(_HEAD_START, self._load)
 
     def _load(self) -> asyncio.Future[Pricer | None]:
         if self._loading is None:

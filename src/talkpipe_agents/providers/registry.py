@@ -105,6 +105,10 @@ def agent_model_sources() -> list[str]:
     return sorted(sources)
 
 
+def added_sources() -> dict[str, Source]:
+    return {name: source for name, source in sources.items() if source is not _BUILT_IN.get(name)}
+
+
 def choose_model(source: Any, model: Any) -> tuple[str, str]:
     """Fill in talkpipe's configured defaults."""
     config = get_config()

@@ -1,7 +1,7 @@
 """What a spec grants, worked out when the script compiles. Nothing here opens a connection."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,8 +10,8 @@ from talkpipe_agents.core.spec import AgentSpec
 from talkpipe_agents.core.text import one_line
 from talkpipe_agents.runner.typed_output import TypedOutput
 from talkpipe_agents.tools.registry import resolve
-from talkpipe_agents.tools.shipped import shipped_tool
-from talkpipe_agents.tools.sources.granting import configured_sources, is_pattern
+from talkpipe_agents.tools.shipped import GROUPS, shipped_tool
+from talkpipe_agents.tools.sources.granting import configured_sources, is_pattern, matches
 from talkpipe_agents.tools.tool import Tool
 from talkpipe_agents.tools.toolbox import Toolbox
 
@@ -55,3 +55,19 @@ class Grants:
         outside = tuple(f"{source.name}{join}" for source in self.sources for join in "._")
         checked = Toolbox(tools, (key for key in spec.bind if not key.startswith(outside)))
         self.tools = list(checked.tools.values())
+        held_tools(checked, (name for name in spec.approve if not name.startswith(outside)))
+
+
+def held_tools(toolbox: Toolbox, approve: Iterable[str]) -> set[str]:
+    """The tools whose calls need a yes."""
+    held: set[str] = set()
+    for name in approve:
+        tools = toolbox.tools.values()
+        if name == "writes":
+            held.update(tool.name for tool in tools if not tool.read_only)
+        else:
+            matching = [
+                t for t in tools if matches(t.label, name) or t.name in GROUPS.get(name, ())
+            ]
+            held.update(tool.name for tool in matching or [toolbox.named(name, "approve")])
+    return held

@@ -1,7 +1,6 @@
 """The state of one item while it runs. Both gates work on it."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +13,9 @@ from talkpipe_agents.core.deadline import Deadline
 from talkpipe_agents.core.events import Event
 from talkpipe_agents.core.job import Conversation, Job, Supervisor
 from talkpipe_agents.core.outcome import Stop, ToolResult
+from talkpipe_agents.core.past import CallRecord
 from talkpipe_agents.core.spec import AgentSpec
-from talkpipe_agents.runner.logs import log_event, logger, notify
+from talkpipe_agents.runner.logs import notify, with_logging
 from talkpipe_agents.tools.tool import Arguments, ToolScope
 
 
@@ -25,6 +25,8 @@ class PlannedCall:
 
     name: str
     arguments: Any
+    record: CallRecord | None = None
+    """None for a call that leaves no trace: one past the cap, or of the answer tool."""
     refusal: str | None = None
     """Why it will not run, where that is known before any call of its reply starts."""
 
@@ -55,6 +57,8 @@ class Item:
         self.replies = 0
         self.text = ""
         self.value: Any = None
+        self.was_cancelled = False
+        """The run has stopped, and the item lives on only to record a write's result."""
         self.answered = False
         self.reasked = False
         self.reask: str | None = None
@@ -65,8 +69,7 @@ class Item:
         """Why the last typed answer was sent back."""
         self.ending: BaseException | None = None
         """The `Stop`, or the error, that ends the item once the calls in progress are over."""
-        logging_on = logger.isEnabledFor(logging.INFO)
-        self.listeners = (*job.listeners, log_event) if logging_on else job.listeners
+        self.listeners = with_logging(job.listeners)
 
     def emit(self, kind: Callable[..., Event], *fields: Any) -> None:
         if self.listeners:

@@ -32,6 +32,10 @@ def log_event(event: events.Event) -> None:
     logger.info("%s: %s", item_label(event.item, event.agent), line)
 
 
+def with_logging(listeners: tuple[events.Listener, ...]) -> tuple[events.Listener, ...]:
+    return (*listeners, log_event) if logger.isEnabledFor(logging.INFO) else listeners
+
+
 def notify(listeners: tuple[events.Listener, ...], event: events.Event) -> None:
     for listener in listeners:
         try:

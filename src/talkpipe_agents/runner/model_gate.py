@@ -9,7 +9,7 @@ from talkpipe_agents.core import events
 from talkpipe_agents.core.outcome import Stop
 from talkpipe_agents.core.reply import Reply, Usage
 from talkpipe_agents.core.spec import AgentSpec
-from talkpipe_agents.core.text import well_formed
+from talkpipe_agents.core.text import as_text, well_formed
 from talkpipe_agents.providers.base import Provider, Request, estimate_tokens
 from talkpipe_agents.providers.faults import ModelFault
 from talkpipe_agents.providers.prices import Prices
@@ -32,6 +32,12 @@ class ModelGate:
     async def ask(self, item: Item, request: Request) -> Reply:
         """One turn: a whole reply with its reasoning set apart, or `Stop`."""
         item.budget.take_turn()
+        past = item.job.past
+        if past and item.replies < len(past.replies):
+            reply = past.replies[item.replies]
+            item.replies += 1
+            item.budget.charge(reply.usage)
+            return reply
         try:
             reply = await self._ask_within_window(item, request)
         except Stop as stop:
@@ -42,8 +48,11 @@ class ModelGate:
         item.budget.charge(reply.usage)
         item.emit(events.ModelReplied, reply.usage)
         thoughts, reply.text = split_reasoning(reply.text)
-        if reasoning := reply.reasoning + thoughts:
-            item.emit(events.Reasoning, reasoning)
+        reply.reasoning += thoughts
+        if reply.reasoning:
+            item.emit(events.Reasoning, reply.reasoning)
+        if past:
+            await item.supervisor.note_reply(reply)
         return reply
 
     async def _ask_within_window(self, item: Item, request: Request) -> Reply:
@@ -91,6 +100,7 @@ class ModelGate:
         usage, pause = None, 0.0
         try:
             item.check_still_wanted()
+            self.prices.load_soon()
             reply = await self._complete(item, request)
             usage = _filled_in(reply, estimate)
             usage.cost_usd = await self.prices.cost(usage)
@@ -114,6 +124,9 @@ class ModelGate:
         self._has_answered = True
         if visible:
             visible.flush()
+        for call in reply.calls:
+            call.id, call.name = well_formed(str(call.id)), well_formed(str(call.name))
+            call.arguments = as_text(call.arguments)
         reply.text, reply.reasoning = well_formed(reply.text), well_formed(reply.reasoning)
         return reply
 

@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.job import Job, Supervisor
@@ -15,10 +16,11 @@ from talkpipe_agents.core.secrets import remember_environment_secrets, remember_
 from talkpipe_agents.core.spec import AgentSpec
 from talkpipe_agents.providers.prices import Prices
 from talkpipe_agents.providers.registry import source_for
-from talkpipe_agents.runner.grants import Grants
+from talkpipe_agents.runner.grants import Grants, held_tools
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.runner.model_gate import ModelGate
 from talkpipe_agents.runner.offers import Offers
+from talkpipe_agents.runner.shape import tool_digests
 from talkpipe_agents.runner.strands_loop import AgentLoop, blank_agent
 from talkpipe_agents.runner.turns import Turns, invalid_output
 from talkpipe_agents.tools.sources.granting import granted
@@ -46,6 +48,7 @@ class Runner:
 
     def __init__(self, spec: AgentSpec, script_tools: Mapping[str, Tool]) -> None:
         self.spec = spec
+        self.script_tools = dict(script_tools)
         self.source = source_for(spec)
         self.grants = Grants(spec, script_tools)
         self._model_gate = Once(self._open_model)
@@ -60,9 +63,14 @@ class Runner:
         model_gate = await self._model_gate.get()
         offers = await asyncio.to_thread(Offers, spec, [*grants.tools, *outside_tools])
         skills = await grants.skills.listing(blank_agent(spec.model)) if grants.skills else None
+        held = held_tools(offers.toolbox, spec.approve)
         prompts = [spec.system_prompt, skills]
-        turns = Turns(offers.toolbox, prompts, grants.output, model_gate.constrains_output)
+        turns = Turns(offers.toolbox, prompts, grants.output, model_gate.constrains_output, held)
         return _Ready(model_gate, offers, turns)
+
+    def value_of(self, text: str) -> Any:
+        """An answer's value, from its text."""
+        return self.grants.output.read(text) if self.grants.output else text
 
     async def _open_model(self) -> ModelGate:
         provider = await asyncio.to_thread(self.source.open, self.spec)
@@ -98,6 +106,10 @@ class Session:
             job.conversation.exchanges = [*item.history, item.exchange]
             job.conversation.notes = item.scope.notes
         return outcome
+
+    async def outside_tools(self) -> dict[str, str]:
+        tools = (await self._ready.get()).offers.toolbox.tools.values()
+        return tool_digests(tool for tool in tools if tool.alias)
 
     async def close(self) -> None:
         if self._runner.grants.sources:

@@ -1,33 +1,36 @@
-"""Every tool call passes here: caps, arguments, bind, timeout and clipping."""
+"""Every tool call passes here: caps, arguments, bind, approval, journal, timeout and clipping."""
 
 import asyncio
 import contextlib
 import time
+from dataclasses import replace
 from typing import Any
 
 from talkpipe_agents.core import events
 from talkpipe_agents.core.budget import Budget
-from talkpipe_agents.core.deadline import Deadline
-from talkpipe_agents.core.errors import BudgetError, ProviderError, ToolError
-from talkpipe_agents.core.job import Caller, current_caller
+from talkpipe_agents.core.errors import AgentError, ToolError
 from talkpipe_agents.core.outcome import Stop, ToolResult
+from talkpipe_agents.core.past import CallRecord
 from talkpipe_agents.core.reply import ToolCall
 from talkpipe_agents.core.secrets import scrub
 from talkpipe_agents.core.spec import NO_LIMITS
 from talkpipe_agents.core.text import as_text, describe, listing, one_line
+from talkpipe_agents.runner import clearance
+from talkpipe_agents.runner.execution import execute
 from talkpipe_agents.runner.item import Item, PlannedCall
 from talkpipe_agents.tools.schemas import parse_json
-from talkpipe_agents.tools.tool import Arguments, BadArguments, NoReply, Tool
+from talkpipe_agents.tools.tool import BadArguments, NoReply
 from talkpipe_agents.tools.toolbox import Toolbox
 
 _MOST_AT_ONCE = 32
 
 
 class ToolGate:
-    def __init__(self, toolbox: Toolbox) -> None:
+    def __init__(self, toolbox: Toolbox, held: set[str]) -> None:
         self._toolbox = toolbox
+        self._held = held
 
-    def plan(self, item: Item, call: ToolCall) -> PlannedCall:
+    def plan(self, item: Item, call: ToolCall, number: int) -> PlannedCall:
         """Count a call and read its arguments, before any call of its reply starts."""
         planned = PlannedCall(call.name, call.arguments)
         try:
@@ -44,81 +47,80 @@ class ToolGate:
         except Stop as cap:
             item.end(cap)
             planned.refusal = "Not run: the limit on tool calls is reached."
+        else:
+            past = item.job.past
+            recorded = past.calls.get((item.replies, number)) if past else None
+            fresh = CallRecord(item.replies, number, call.name, planned.arguments)
+            planned.record = replace(recorded) if recorded else fresh
         return planned
 
     async def call(self, item: Item, planned: PlannedCall) -> ToolResult:
+        record, tool = planned.record, self._toolbox.tools.get(planned.name)
+        if (
+            record
+            and record.result
+            and not (tool and tool.in_memory and record.state == "finished")
+        ):
+            return _played_back(item, planned, record)
         item.emit(events.ToolCalled, planned.name, planned.arguments)
-        started = time.perf_counter()
+        started, nested = time.perf_counter(), Budget(NO_LIMITS, item.budget)
+        failed = True
         try:
-            if planned.refusal:
-                raise ToolError(planned.refusal)
-            text, failed = await self._checked_call(item, planned), False
+            text, failed = await self._checked_call(item, planned, nested), False
         except ToolError as error:
-            text, failed = f"Error: {as_text(str(error))}", True
+            text = f"Error: {as_text(str(error))}"
         except Exception as ending:
             item.end(ending)
-            text, failed = "Error: the item ended before this call gave a result.", True
+            text, record = "Error: the item ended before this call gave a result.", None
         text = scrub(text) if text.strip() else "(empty result)"
         clipped = _clip(text, item.limits.max_tool_result_chars)
-        result = ToolResult(
-            planned.name,
-            planned.arguments,
-            "error" if failed else "success",
-            clipped,
-            clipped is not text,
-            time.perf_counter() - started,
-        )
+        fields: dict[str, Any] = {
+            "status": "error" if failed else "success",
+            "text": clipped,
+            "clipped": clipped is not text,
+            "seconds": time.perf_counter() - started,
+        }
+        result = ToolResult(planned.name, planned.arguments, **fields)
         item.results.append(result)
         item.emit(events.ToolFinished, result)
+        if record and item.job.past:
+            record.result = fields | {"nested": nested.totals()} if nested.turns else fields
+            if record.state not in ("denied", "not_repeated"):
+                record.state = "finished"
+            try:
+                await clearance.note(item, record)
+            except AgentError as error:
+                item.end(error)
+        if item.was_cancelled:
+            raise asyncio.CancelledError
         return result
 
-    async def _checked_call(self, item: Item, planned: PlannedCall) -> str:
+    async def _checked_call(self, item: Item, planned: PlannedCall, nested: Budget) -> str:
+        record = planned.record
+        if record and record.state:
+            await clearance.refuse_if_settled(item, record)
+        if planned.refusal or record is None:
+            raise ToolError(planned.refusal)
         tool = self._toolbox.tools[planned.name]
         try:
-            _, arguments = self._toolbox.checked(
+            record.arguments, arguments = self._toolbox.checked(
                 tool, planned.arguments, item.bound.get(tool.name, {})
             )
         except Exception as error:  # a validator of the user's may raise anything
             problem = error if isinstance(error, BadArguments) else one_line(describe(error))
             raise ToolError(self._how_to_call(tool.name, f"bad arguments ({problem})")) from None
-        if len(item.planned) <= _MOST_AT_ONCE:
-            return await self._run(item, tool, arguments)
-        item.slots = item.slots or asyncio.Semaphore(_MOST_AT_ONCE)
-        async with item.slots:
-            return await self._run(item, tool, arguments)
-
-    async def _run(self, item: Item, tool: Tool, arguments: Arguments) -> str:
-        item.check_still_wanted()
-        if tool.name in item.barred:
-            raise ToolError(
-                f"Not run: the result of an earlier {tool.name} call is unknown, so it cannot be "
-                "called again. Say so in your answer."
-            )
-        seconds = item.limits.tool_timeout
-        deadline = Deadline(seconds, item.deadline)
-        caller = Caller(Budget(NO_LIMITS, item.budget), item.supervisor, deadline)
-        # A task of its own lets us walk away from a tool that ignores being cancelled.
-        finished: asyncio.Future[str | BaseException] = asyncio.get_running_loop().create_future()
-        task = asyncio.create_task(_attempt(tool, arguments, item, caller, finished))
-        try:
-            async with deadline:
-                with deadline.paused() if tool.waits_for_person else contextlib.nullcontext():
-                    result = await finished
-        except TimeoutError:
-            result = NoReply(f"{tool.name} timed out after {seconds:g} s.")
-        finally:
-            task.cancel()
-        if isinstance(result, str):
-            return result
-        if isinstance(result, NoReply) and not tool.read_only:
-            item.barred.add(tool.name)
-            raise NoReply(
-                f"{result} Its result is unknown: it may or may not have taken effect. Do not call "
-                "it again, and say so in your answer."
-            )
-        if isinstance(result, ProviderError | BudgetError) and result.outcome:
-            raise Stop(result.outcome.stop_reason, result.outcome.error or "")
-        raise result if isinstance(result, ToolError) else ToolError(describe(result))
+        if tool.name in self._held and tool.name not in item.barred and record.state != "finished":
+            await clearance.get_approval(item, record)
+        if len(item.planned) > _MOST_AT_ONCE:
+            item.slots = item.slots or asyncio.Semaphore(_MOST_AT_ONCE)
+        async with item.slots or contextlib.nullcontext():
+            await clearance.begin(item, tool, record)
+            try:
+                return await execute(item, tool, arguments, nested)
+            except NoReply as error:
+                if tool.read_only:
+                    raise
+                raise await clearance.unknown_result(item, record, str(error)) from None
 
     def _how_to_call(self, name: str, problem: str) -> str:
         if name not in self._toolbox.tools:
@@ -129,21 +131,14 @@ class ToolGate:
         )
 
 
-async def _attempt(
-    tool: Tool,
-    arguments: Arguments,
-    item: Item,
-    caller: Caller,
-    finished: asyncio.Future[str | BaseException],
-) -> None:
-    current_caller.set(caller)
-    result: str | BaseException
-    try:
-        result = as_text(await tool.run(arguments, item.scope))
-    except BaseException as error:  # even sys.exit() in a tool is only that call's failure
-        result = error
-    if not finished.done():
-        finished.set_result(result)
+def _played_back(item: Item, planned: PlannedCall, record: CallRecord) -> ToolResult:
+    fields = dict(record.result or {})
+    if nested := fields.pop("nested", None):
+        item.budget.add(nested)
+    if record.state == "not_repeated":
+        item.barred.add(record.tool)
+    item.results.append(ToolResult(planned.name, planned.arguments, **fields))
+    return item.results[-1]
 
 
 def parse_arguments(written: Any) -> dict[str, Any]:

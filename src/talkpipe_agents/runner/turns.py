@@ -9,7 +9,7 @@ from strands.types.content import ContentBlock
 from talkpipe_agents.core import events
 from talkpipe_agents.core.outcome import Stop
 from talkpipe_agents.core.reply import Reply, ToolCall
-from talkpipe_agents.core.text import as_text, listing, one_line, well_formed
+from talkpipe_agents.core.text import as_text, listing, one_line
 from talkpipe_agents.providers.base import Request
 from talkpipe_agents.providers.faults import overflow
 from talkpipe_agents.runner.item import Item, PlannedCall
@@ -36,8 +36,9 @@ class Turns:
         system_prompts: list[str | None],
         output: TypedOutput | None,
         constrains_output: bool,
+        held: set[str],
     ) -> None:
-        self.tool_gate = ToolGate(toolbox)
+        self.tool_gate = ToolGate(toolbox, held)
         self._granted = toolbox.tools
         self._output = output
         self._constrains = constrains_output
@@ -93,8 +94,7 @@ class Turns:
     def _plan_calls(self, item: Item, calls: list[ToolCall]) -> list[ContentBlock]:
         item.planned = {}
         blocks: list[ContentBlock] = []
-        for call in calls:
-            call.name = well_formed(str(call.name))
+        for number, call in enumerate(calls):
             if self._output_tool and call.name == self._output_tool["name"]:
                 answer = as_text(call.arguments)
                 if len(calls) > 1:
@@ -103,12 +103,12 @@ class Turns:
                     return [{"text": answer}]
                 else:
                     refusal = f"That answer does not fit: {item.rejection}. Call again."
-                planned = PlannedCall(call.name, answer, refusal)
+                planned = PlannedCall(call.name, answer, refusal=refusal)
                 with contextlib.suppress(ValueError):
                     planned.arguments = parse_arguments(answer)
             else:
-                planned = self.tool_gate.plan(item, call)
-            usable = isinstance(call.id, str) and call.id.isascii() and call.id not in item.call_ids
+                planned = self.tool_gate.plan(item, call, number)
+            usable = call.id.isascii() and call.id not in item.call_ids
             call_id = call.id if call.id and usable else f"call_{uuid.uuid4().hex[:24]}"
             item.call_ids.add(call_id)
             item.planned[call_id] = planned

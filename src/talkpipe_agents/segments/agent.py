@@ -1,6 +1,8 @@
 """`llmAgent` in chatterlang, `LLMAgent` in Python."""
 
 # No `from __future__ import annotations` here: it would blank talkpipe's reference pages.
+import functools
+import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,11 +11,11 @@ from talkpipe import register_segment
 from talkpipe.pipe.core import RuntimeComponent
 
 from talkpipe_agents.batch.fields import Fields, prompt_of, required
-from talkpipe_agents.batch.settings import agent_spec, require_price
+from talkpipe_agents.batch.settings import agent_spec, check_together
 from talkpipe_agents.batch.step import Step
-from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.errors import missing_extra
 from talkpipe_agents.core.events import Event
-from talkpipe_agents.core.job import Conversation, Job
+from talkpipe_agents.core.job import Conversation, Job, Worker
 from talkpipe_agents.core.spec import Limits, RunSpec
 from talkpipe_agents.runner.runner import Runner
 from talkpipe_agents.segments import scripts
@@ -137,22 +139,20 @@ class LLMAgent(BoundedStep[Deps]):
             Callable[[Event], object] | None, "Gets each event (Python only)."
         ] = None,
     ) -> None:
-        parameters = dict(locals())
+        parameters = {k: v for k, v in locals().items() if k not in ("self", "__class__")}
         super().__init__()
+        self._parameters = parameters
         self.spec = agent_spec(parameters)
         self.name, self.deps = self.spec.name, self.spec.deps
         run_spec = RunSpec.pick(parameters)
-        if run_spec.multi_turn and run_spec.concurrency > 1:
-            raise SetupError("multi_turn takes items one after another. Leave out `concurrency`.")
-        if run_spec.budget_usd:
-            require_price(self.spec)
+        check_together(self.spec, run_spec)
         self._conversation = Conversation() if run_spec.multi_turn else None
         self.step = Step(
             self.spec.name,
             run_spec,
             Fields.pick(parameters),
             self._job_for,
-            lambda: self._resolved().session(),
+            self._new_work,
         )
         # A script tool is known only once the compiler says which script this step is in.
         waits = scripts.may_name_script_tool(self.spec.tools)
@@ -160,6 +160,12 @@ class LLMAgent(BoundedStep[Deps]):
 
     def join_script(self, runtime: RuntimeComponent) -> None:
         self._runner = self._runner or Runner(self.spec, scripts.tools_of(runtime))
+        if journal := self.step.spec.journal:
+            scripts.claim_journal(runtime, journal, self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An agent that is another's tool reaches a Ray worker as its parameters."""
+        return functools.partial(LLMAgent, **self._parameters), ()
 
     def purpose(self) -> str:
         return self.spec.system_prompt or ""
@@ -174,6 +180,16 @@ class LLMAgent(BoundedStep[Deps]):
             bound={key: required(item, field) for key, field in self.spec.bind.items()},
             conversation=self._conversation,
         )
+
+    def _new_work(self) -> tuple[Worker, Runner]:
+        runner = self._resolved()
+        if not self.step.spec.cluster or self.step.spec.replay:
+            return runner.session(), runner
+        if importlib.util.find_spec("ray") is None:
+            raise missing_extra("ray", "`cluster`")
+        from talkpipe_agents.batch.cluster.pool import Pool
+
+        return Pool(self.step.spec, runner), runner
 
     def _resolved(self) -> Runner:
         self._runner = self._runner or Runner(self.spec, {})

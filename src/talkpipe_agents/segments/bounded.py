@@ -41,6 +41,12 @@ class BoundedStep(Composable[Deps]):
             await asyncio.to_thread(self._forward, item, outcome)
         return outcome
 
+    def explain(self) -> dict[str, Any]:
+        """What this step can reach, and its worst case per item, as `explain --json` gives them."""
+        from talkpipe_agents.segments.explain import explain_step
+
+        return explain_step(self)
+
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
         """This step as another agent's tool, with one argument, `text`, on the caller's budget."""
         field = self.step.fields.field

@@ -3,6 +3,7 @@
 import inspect
 import weakref
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from talkpipe.chatterlang.compiler import CompileError
@@ -30,11 +31,21 @@ class InnerRuntime(RuntimeComponent):
 
 
 _tools: weakref.WeakKeyDictionary[RuntimeComponent, dict[str, Tool]] = weakref.WeakKeyDictionary()
+_journals: weakref.WeakKeyDictionary[RuntimeComponent, dict[Path, list[str | None]]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def tools_of(runtime: RuntimeComponent) -> dict[str, Tool]:
     """The script tools that this script has defined so far."""
     return _tools.setdefault(runtime, {})
+
+
+def claim_journal(runtime: RuntimeComponent, journal: Path, name: str | None) -> None:
+    names = _journals.setdefault(runtime, {}).setdefault(journal.resolve(), [])
+    names.append(name)
+    if len(names) > 1 and (None in names or names.count(name) > 1):
+        raise SetupError(f"Two steps share the journal {journal}. Give each its own `name`.")
 
 
 def may_name_script_tool(references: Iterable[Any]) -> bool:

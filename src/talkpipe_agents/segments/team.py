@@ -84,7 +84,7 @@ class Team(BoundedStep[Deps]):
             RunSpec.pick(settings),
             Fields.pick(settings),
             lambda item, subject: Job("", payload=(item, subject)),
-            lambda: _TeamWork(self.spec, self.members),
+            lambda: (_TeamWork(self.spec, self.members), None),
         )
 
     def purpose(self) -> str:
@@ -195,6 +195,9 @@ class _TeamWork:
             agent=job.member or self._spec.name,
             **budget.totals(),
         )
+
+    async def outside_tools(self) -> dict[str, str]:
+        return {}  # each member has its own
 
     async def close(self) -> None:
         await self._running.close()

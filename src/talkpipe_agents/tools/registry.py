@@ -40,7 +40,7 @@ class Registered:
         return function_tool(given, self.name, deps, read_only=self.read_only)
 
 
-_registered: dict[str, Registered] = {}
+registered: dict[str, Registered] = {}
 
 
 @overload
@@ -58,11 +58,15 @@ def register_agent_tool(fn: Any = None, name: str | None = None, read_only: bool
         return lambda function: register_agent_tool(function, name or fn, read_only)
     if not (callable(fn) or isinstance(fn, Tool | AgentTool)):
         raise SetupError(f"register_agent_tool needs a function, not {one_line(repr(fn), 80)}.")
-    names = (getattr(fn, attribute, None) for attribute in ("tool_name", "name", "__name__"))
-    name = name or next(filter(None, names), "")
+    name = name or name_of(fn)
     check_own_name(name)
-    _registered[name] = Registered(fn, name, read_only)
+    registered[name] = Registered(fn, name, read_only)
     return fn
+
+
+def name_of(tool: Any) -> str:
+    names = (getattr(tool, attribute, None) for attribute in ("tool_name", "name", "__name__"))
+    return str(next(filter(None, names), ""))
 
 
 def check_own_name(name: str) -> None:
@@ -73,7 +77,7 @@ def check_own_name(name: str) -> None:
 
 def agent_tool_names() -> list[str]:
     """The shipped tools and those registered so far."""
-    return sorted([*SHIPPED_NAMES, *_registered])
+    return sorted([*SHIPPED_NAMES, *registered])
 
 
 def resolve(reference: Any, deps: Any, script_tools: Mapping[str, Tool]) -> list[Tool]:
@@ -83,8 +87,8 @@ def resolve(reference: Any, deps: Any, script_tools: Mapping[str, Tool]) -> list
             return [shipped_tool(name) for name in GROUPS.get(reference, [reference])]
         if reference in script_tools:
             return [script_tools[reference]]
-        if reference in _registered:
-            return [_registered[reference].build(deps)]
+        if reference in registered:
+            return [registered[reference].build(deps)]
         if ":" not in reference:
             choices = [*agent_tool_names(), *GROUPS, *script_tools]
             raise SetupError(
@@ -93,7 +97,7 @@ def resolve(reference: Any, deps: Any, script_tools: Mapping[str, Tool]) -> list
             )
         reference = import_named(reference, "tool")
     # A registered function keeps its name and `read_only` when it is passed as an object.
-    known = (entry for entry in _registered.values() if entry.implementation is reference)
+    known = (entry for entry in registered.values() if entry.implementation is reference)
     return [next(known, Registered(reference)).build(deps)]
 
 

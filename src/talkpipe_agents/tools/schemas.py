@@ -1,7 +1,9 @@
 """JSON Schemas: making them plain enough for any model, and checking values against them."""
 
+import functools
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker, validators
@@ -121,16 +123,27 @@ def decode_quoted(arguments: Schema, schema: Schema) -> Schema:
 
 def schema_checker(schema: Schema) -> Callable[[Any], Any]:
     """A check that returns its value, or raises `BadArguments`. It never fetches a `$ref`."""
-    validator = validators.validator_for(schema, Draft202012Validator)(
-        schema, registry=Registry(), format_checker=FormatChecker()
-    )
+    return _Checker(schema)
 
-    def check(value: Any) -> Any:
-        if errors := list(validator.iter_errors(value)):
+
+@dataclass(frozen=True)
+class _Checker:
+    """Built on first use, as a catalogue may have a thousand; and it pickles as its schema."""
+
+    schema: Schema
+
+    @functools.cached_property
+    def _validator(self) -> Any:
+        kind = validators.validator_for(self.schema, Draft202012Validator)
+        return kind(self.schema, registry=Registry(), format_checker=FormatChecker())
+
+    def __call__(self, value: Any) -> Any:
+        if errors := list(self._validator.iter_errors(value)):
             raise BadArguments([(tuple(e.absolute_path), one_line(e.message)) for e in errors])
         return value
 
-    return check
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Checker, (self.schema,)
 
 
 def closed(schema: Schema) -> Schema:

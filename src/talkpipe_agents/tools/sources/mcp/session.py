@@ -87,19 +87,19 @@ class Session:
             name,
             scrub(tool.description or tool.title or tool.name),
             schema,
-            _lazy_checker(schema),
+            _checker(schema),
             functools.partial(self._call, tool.name),
             read_only=bool(tool.annotations and tool.annotations.read_only_hint),
             alias=f"{self._name}.{tool.name}",
         )
 
 
-def _lazy_checker(schema: Schema) -> Callable[[Arguments], Any]:
-    checker = functools.cache(lambda: schema_checker(schema))
+def _checker(schema: Schema) -> Callable[[Arguments], Any]:
+    checker = schema_checker(schema)
 
     def check(arguments: Arguments) -> Any:
         try:
-            return checker()(arguments)
+            return checker(arguments)
         except BadArguments:
             raise
         except Exception:

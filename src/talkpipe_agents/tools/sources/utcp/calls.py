@@ -1,7 +1,6 @@
 """A manual's operations as tools."""
 
 import asyncio
-import functools
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,8 +37,6 @@ class Calls:
         return [self._tool(name, names[name], entry) for name, entry in entries.items()]
 
     def _tool(self, name: str, model_name: str, entry: Entry) -> Tool:
-        checker = functools.cache(lambda: schema_checker(closed(entry.schema)))
-
         async def run(arguments: Arguments, scope: ToolScope) -> str:
             if isinstance(entry.target, HttpOperation):
                 return await self._request(name, entry.target, arguments)
@@ -50,7 +47,7 @@ class Calls:
             model_name,
             entry.description,
             entry.schema,
-            lambda arguments: checker()(arguments),
+            schema_checker(closed(entry.schema)),
             run,
             read_only=isinstance(entry.target, HttpOperation)
             and entry.target.method in READ_METHODS,

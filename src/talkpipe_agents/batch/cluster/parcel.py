@@ -1,0 +1,76 @@
+"""A step, packed so that a worker can build the same runner."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ray import cloudpickle
+
+from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.text import describe, one_line
+from talkpipe_agents.providers import registry as models
+from talkpipe_agents.runner.runner import Runner
+from talkpipe_agents.tools import registry as tools
+
+_dumps: Callable[[Any], bytes] = cloudpickle.dumps
+
+
+@dataclass(frozen=True)
+class Parcel:
+    step: bytes
+    folder: str
+    import_path: list[str]
+
+    def unpacked(self) -> Runner:
+        sys.path += [entry for entry in self.import_path if entry not in sys.path]
+        with contextlib.suppress(OSError):  # another machine may not have it
+            os.chdir(self.folder)
+        try:
+            spec, script_tools, registered, sources = cloudpickle.loads(self.step)
+        except Exception as error:
+            raise SetupError(
+                f"A worker cannot load this step's tools ({one_line(describe(error))}). Install "
+                "what they import on every machine."
+            ) from None
+        tools.registered.update(registered)
+        models.sources.update(sources)
+        return Runner(spec, script_tools)
+
+
+def packed(runner: Runner) -> Parcel:
+    spec = runner.spec
+    for tool in runner.grants.tools:
+        if tool.waits_for_person:
+            raise SetupError(
+                f"Tool '{tool.name}' asks a person, which a Ray worker cannot. Leave it out."
+            )
+    needed: dict[str, Any] = {"deps": spec.deps, "output_format": spec.output_format}
+    needed[f"Source '{spec.source}'"] = models.added_sources().get(spec.source)
+    for reference in spec.tools:
+        name = reference if isinstance(reference, str) else tools.name_of(reference)
+        needed[f"Tool '{name}'"] = [
+            reference,
+            tools.registered.get(name),
+            runner.script_tools.get(name),
+        ]
+    for label, value in needed.items():
+        if problem := _why_unsendable(value):
+            raise SetupError(
+                f"{label} cannot be sent to a Ray worker ({problem}). Open locks, files and "
+                "connections inside the tool, or put it in a module that workers can import."
+            )
+    # Script tools may name any of these, so all that can travel do.
+    extras = (runner.script_tools, tools.registered, models.added_sources())
+    sendable = [{k: v for k, v in found.items() if not _why_unsendable(v)} for found in extras]
+    return Parcel(_dumps((spec, *sendable)), os.getcwd(), sys.path)
+
+
+def _why_unsendable(value: Any) -> str | None:
+    try:
+        _dumps(value)
+    except Exception as error:
+        return one_line(describe(error), 120)
+    return None

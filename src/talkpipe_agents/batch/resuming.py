@@ -1,0 +1,108 @@
+"""Matches a run's items with those in its journal."""
+
+import hashlib
+import json
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from talkpipe_agents.core.errors import ReplayError
+from talkpipe_agents.core.job import Job, Worker
+from talkpipe_agents.core.outcome import Outcome
+from talkpipe_agents.core.secrets import remember_environment_secrets
+from talkpipe_agents.core.spec import RunSpec
+from talkpipe_agents.core.text import one_line
+from talkpipe_agents.journal.step_journal import Entry, StepJournal
+from talkpipe_agents.journal.versions import OUTSIDE_TOOLS
+from talkpipe_agents.runner.logs import item_label
+from talkpipe_agents.runner.runner import Runner
+from talkpipe_agents.runner.shape import shape_of
+from talkpipe_agents.tools.tool import BadArguments
+
+
+@dataclass(slots=True)
+class Match:
+    key: str
+    entry: Entry | None
+    outcome: Outcome | None = None
+    """Set where the item needs no more work."""
+
+
+class Resuming:
+    journal: StepJournal
+
+    def __init__(self, spec: RunSpec, runner: Runner) -> None:
+        self._spec = spec
+        self._runner = runner
+        self._occurrences: Counter[bytes] = Counter()
+
+    async def open(self, worker: Worker) -> StepJournal:
+        spec, runner = self._spec, self._runner
+        assert spec.journal is not None
+        remember_environment_secrets()
+        shape = shape_of(runner.spec, runner.grants)
+        has_servers = runner.grants.sources and not spec.replay
+        shape[OUTSIDE_TOOLS] = await worker.outside_tools() if has_servers else {}
+        # Not on a thread: a cancelled opening there would keep the step's lock for good.
+        self.journal = StepJournal(spec.journal, runner.spec.name or "", shape, spec.replay)
+        return self.journal
+
+    def match(self, job: Job) -> Match:
+        """Call once for each item, in input order."""
+        known_by: list[Any] = [job.question]
+        if job.bound:
+            known_by.append(to_jsonable_python(job.bound, fallback=str))
+        if job.conversation:
+            known_by.append(job.conversation.asked_so_far)
+        digest = hashlib.sha256(json.dumps(known_by, sort_keys=True).encode()).digest()[:16]
+        if job.conversation:
+            job.conversation.asked_so_far = digest.hex()
+        self._occurrences[digest] += 1
+        key = f"{digest.hex()}:{self._occurrences[digest]}"
+        entry = self.journal.find(key)
+        reusable = ("answered", "capped", "failed") if self._spec.replay else ("answered",)
+        outcome = self._reused(job, entry) if entry and entry.state in reusable else None
+        if outcome is None and self._spec.replay:
+            raise self._not_recorded(job, entry, digest)
+        return Match(key, entry, outcome)
+
+    def _reused(self, job: Job, entry: Entry) -> Outcome | None:
+        assert entry.outcome is not None
+        try:
+            value = (
+                None if entry.state == "failed" else self._runner.value_of(entry.outcome["text"])
+            )
+        except BadArguments:  # a validator has become stricter since
+            return None
+        if job.conversation and entry.conversation:
+            kept = entry.conversation["kept"]
+            earlier = job.conversation.exchanges[-kept:] if kept else []
+            job.conversation.exchanges = [*earlier, entry.conversation["exchange"]]
+            job.conversation.notes = entry.conversation["notes"]
+        return entry.as_outcome(
+            value=value, item=job.position, agent=job.member or self._runner.spec.name
+        )
+
+    async def end(self, item: int, job: Job, outcome: Outcome) -> None:
+        added = None
+        if job.conversation and not outcome.failed:
+            *earlier, exchange = job.conversation.exchanges
+            added = {"kept": len(earlier), "exchange": exchange, "notes": job.conversation.notes}
+        await self.journal.end(item, outcome, added)
+
+    def _not_recorded(self, job: Job, entry: Entry | None, digest: bytes) -> ReplayError:
+        if entry and entry.state in ("started", "waiting"):
+            what = "never finished in the recorded run"
+        elif entry:
+            what = "has a recorded answer that no longer passes output_format"
+        elif self._occurrences[digest] > 1:
+            what = "comes more often than in the recorded run"
+        else:
+            parts = "prompt or bound values" if job.bound else "prompt"
+            what = f"is not in the journal: no recorded item has its {parts}"
+        return ReplayError(
+            f"{item_label(job.position, self._runner.spec.name)} ('{one_line(job.prompt, 120)}') "
+            f"{what}. Run without `replay` to record it."
+        )

@@ -1,0 +1,60 @@
+"""Runs a cleared tool call within its time."""
+
+import asyncio
+import contextlib
+
+from talkpipe_agents.core.budget import Budget
+from talkpipe_agents.core.deadline import Deadline
+from talkpipe_agents.core.errors import BudgetError, ProviderError, ToolError
+from talkpipe_agents.core.job import Caller, current_caller
+from talkpipe_agents.core.outcome import Stop
+from talkpipe_agents.core.text import as_text, describe
+from talkpipe_agents.runner.item import Item
+from talkpipe_agents.tools.tool import Arguments, NoReply, Tool
+
+# When a run stops, a write in progress gets this long to end, so that it is not left in doubt.
+_GRACE_SECONDS = 5.0
+
+
+async def execute(item: Item, tool: Tool, arguments: Arguments, nested: Budget) -> str:
+    """The result's text. `nested` counts what any agents inside the tool use."""
+    seconds = item.limits.tool_timeout
+    deadline = Deadline(seconds, item.deadline)
+    caller = Caller(nested, item.supervisor, deadline)
+    # A task of its own lets us walk away from a tool that ignores being cancelled.
+    ending: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    task = asyncio.create_task(_attempt(tool, arguments, item, caller, ending))
+    try:
+        async with deadline:
+            with deadline.paused() if tool.waits_for_person else contextlib.nullcontext():
+                await ending
+    except TimeoutError:
+        raise NoReply(f"{tool.name} timed out after {seconds:g} s.") from None
+    except asyncio.CancelledError:
+        is_recorded = item.job.past and item.job.past.reviewable and not tool.read_only
+        if not is_recorded or item.deadline.expired:
+            raise
+        if not (await asyncio.wait([task], timeout=_GRACE_SECONDS))[0] or nested.turns:
+            raise
+        item.was_cancelled = True
+    finally:
+        task.cancel()
+    result = task.result()
+    if isinstance(result, str):
+        return result
+    if isinstance(result, ProviderError | BudgetError) and result.outcome:
+        raise Stop(result.outcome.stop_reason, result.outcome.error or "")
+    raise result if isinstance(result, ToolError) else ToolError(describe(result))
+
+
+async def _attempt(
+    tool: Tool, arguments: Arguments, item: Item, caller: Caller, ending: asyncio.Future[None]
+) -> str | BaseException:
+    current_caller.set(caller)
+    try:
+        return as_text(await tool.run(arguments, item.scope))
+    except BaseException as error:  # even sys.exit() in a tool is only that call's failure
+        return error
+    finally:
+        if not ending.done():
+            ending.set_result(None)

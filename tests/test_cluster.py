@@ -1,0 +1,178 @@
+"""What is particular to Ray. test_batches.py runs on it too."""
+
+import ipaddress
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+from model_server import call
+from pydantic import BaseModel
+
+from talkpipe_agents import (
+    ApprovalError,
+    LLMAgent,
+    SetupError,
+    make_script_tool,
+    register_agent_tool,
+)
+
+pytestmark = pytest.mark.timeout(300)
+
+NUMBERS = [str(n) for n in range(40)]
+
+
+def each_tool_in_turn(seen):
+    tools = list(seen.tools)[len(seen.results) :]
+    return call(tools[0], text=seen.questions[0]) if tools else " ".join(seen.results)
+
+
+@pytest.fixture
+def agent(server):
+    server.respond = each_tool_in_turn
+    return lambda **more: LLMAgent(
+        "m", "ollama", **{"cluster": "local", "workers": 2, "concurrency": 8, **more}
+    )
+
+
+def ray_processes():
+    return [
+        p
+        for p in psutil.Process().children(recursive=True)
+        if p.status() != psutil.STATUS_ZOMBIE and "ray" in " ".join(p.cmdline())
+    ]
+
+
+def test_local_is_on_loopback_shares_the_work_and_is_stopped_afterwards(agent):
+    greeting = "from a closure"
+
+    def where(text: str):
+        return f"{os.getpid()}/{greeting}"
+
+    outputs = agent(tools=[where, make_script_tool("same", "d", "| copy")])(NUMBERS)
+    first = next(outputs)
+    started = ray_processes()
+    listening = [
+        ipaddress.ip_address(connection.laddr.ip.removeprefix("::ffff:"))
+        for process in [psutil.Process(), *started]
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    ]
+    assert len(listening) > 3 and all(address.is_loopback for address in listening)
+    answers = [answer.split("/") for answer in [first, *outputs]]
+    assert [rest for _, rest in answers] == [f"from a closure {n}" for n in NUMBERS]
+    assert len({pid for pid, _ in answers} - {str(os.getpid())}) == 2
+    assert psutil.wait_procs(started, timeout=30)[1] == []
+
+
+def test_a_tool_that_cannot_be_sent_is_named_before_the_run(agent, server):
+    lock = threading.Lock()
+
+    def guarded(text: str):
+        return lock.locked()
+
+    with pytest.raises(SetupError, match=r"Tool 'guarded' cannot be sent.*lock"):
+        list(agent(tools=[guarded])(NUMBERS))
+    assert server.requests == []
+
+
+def test_deaths_lose_no_item_and_repeat_no_write(agent, tmp_path):
+    ledger, struck = tmp_path / "ledger", tmp_path / "struck"
+
+    def write(text: str):
+        with ledger.open("a") as file:
+            file.write(f"{text}\n")
+        return text
+
+    def crash(text: str):
+        if text == "30" or (text == "5" and not struck.exists()):
+            struck.touch()
+            os.kill(os.getpid(), 9)
+        return "fine"
+
+    register_agent_tool(crash, read_only=True)
+    step = agent(
+        tools=[write, crash], concurrency=4, field="q", set_as="a", record_as="run", on_error="keep"
+    )
+    rows = list(step({"q": n} for n in NUMBERS))
+    assert [row["q"] for row in rows] == NUMBERS
+    ends = {row["q"]: row["run"]["stop_reason"] for row in rows if row["a"] != f"{row['q']} fine"}
+    assert ends.pop("30") == "worker_died"
+    # An item whose own write was under way when its worker died cannot know how that ended.
+    assert set(ends.values()) <= {"in_doubt"} and len(ends) <= 3 and "5" not in ends
+    written = ledger.read_text().split()
+    assert len(written) == len(set(written)) and set(written) >= set(NUMBERS) - set(ends)
+
+
+def test_the_driver_owns_approvals_the_journal_and_events(agent, server):
+    class Done(BaseModel):
+        order: int
+
+    def refund(text: str):
+        return json.dumps({"order": text})
+
+    server.respond = lambda seen: seen.results[0] if seen.results else each_tool_in_turn(seen)
+    asked, events, yielded = [], [], []
+    settings = {"tools": [refund], "output_format": Done, "journal": "run.db", "approve": "writes"}
+    hold_back_3 = lambda call: asked.append(os.getpid()) or call.item != 4 or None  # noqa: E731
+    with pytest.raises(ApprovalError, match="1 item waits"):
+        yielded.extend(agent(**settings, approver=hold_back_3, on_event=events.append)(NUMBERS[:6]))
+    assert yielded == [Done(order=n) for n in (0, 1, 2, 4, 5)] and set(asked) == {os.getpid()}
+    assert sum(event.kind == "tool_call" for event in events) == 6
+    in_process = agent(**settings, approver=lambda call: True, cluster=None, workers=0)
+    assert len(list(in_process(NUMBERS[:6]))) == 6
+    assert len(server.requests) == 12
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def test_a_head_and_a_second_node_each_use_their_own_environment(server, command, configure):
+    configure(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+    Path("my_tools.py").write_text(
+        "import os\nfrom talkpipe_agents import register_agent_tool\n"
+        "@register_agent_tool\ndef node(text: str):\n    return os.environ['NODE']\n"
+    )
+    server.respond = each_tool_in_turn
+    address = f"127.0.0.1:{free_port()}"
+    start = [
+        Path(sys.executable).with_name("ray"),
+        "start",
+        "--block",
+        "--num-cpus=1",
+        "--object-store-memory=100000000",
+    ]
+    head = ["--head", f"--port={address.partition(':')[2]}", "--include-dashboard=false"]
+    nodes = []
+    try:
+        for name, role in (("head", head), ("second", [f"--address={address}"])):
+            environment = {**os.environ, "NODE": name, "PYTHONUNBUFFERED": "1"}
+            nodes.append(
+                subprocess.Popen(
+                    [*start, *role], env=environment, stdout=subprocess.PIPE, text=True
+                )
+            )
+            assert any("--block" in line for line in nodes[-1].stdout)
+        script = f"""INPUT FROM range[lower=0, upper=20] | llmAgent[source="ollama", model="m",
+            tools=["node"], cluster="{address}", workers=2, concurrency=4] | print"""
+        no_server = {k: v for k, v in os.environ.items() if not k.startswith("TALKPIPE_")}
+        done = command(
+            "chatterlang_script", "--load-module", "my_tools.py", "--script", script, env=no_server
+        )
+        assert set(done.stdout.split()) == {"head", "second"}, done.stderr
+    finally:
+        for node in reversed(nodes):
+            processes = [
+                psutil.Process(node.pid),
+                *psutil.Process(node.pid).children(recursive=True),
+            ]
+            for process in processes:
+                process.kill()
+            node.communicate()
