@@ -9,6 +9,7 @@ import threading
 import pytest
 import talkpipe
 from model_server import Say, call
+from talkpipe.util.config import get_config
 
 from talkpipe_agents import BudgetError, ItemError, LLMAgent, ProviderError, SetupError
 
@@ -34,7 +35,12 @@ class Environment:
     def __reduce__(self):
         prefixes = ("TALKPIPE_", "OPENAI_", "ANTHROPIC_")
         variables = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
-        return eval, (f"__import__('os').environ.update({variables!r})",)
+        return adopt_variables, (variables,)
+
+
+def adopt_variables(variables):
+    os.environ.update(variables)
+    get_config(reload=True, path="no-config.toml")
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import ipaddress
 import json
 import os
-import socket
 import subprocess
 import sys
 import threading
@@ -129,9 +128,17 @@ def test_the_driver_owns_approvals_the_journal_and_events(agent, server):
     assert len(server.requests) == 12
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+TWO_NODES = """
+import os, sys
+from ray.cluster_utils import Cluster
+cluster = Cluster()
+for name in ("head", "second"):
+    os.environ["NODE"] = name
+    cluster.add_node(num_cpus=1, include_dashboard=False, object_store_memory=10**8)
+print(cluster.address, flush=True)
+sys.stdin.read()
+cluster.shutdown()
+"""
 
 
 def test_a_head_and_a_second_node_each_use_their_own_environment(server, command, configure):
@@ -141,38 +148,13 @@ def test_a_head_and_a_second_node_each_use_their_own_environment(server, command
         "@register_agent_tool\ndef node(text: str):\n    return os.environ['NODE']\n"
     )
     server.respond = each_tool_in_turn
-    address = f"127.0.0.1:{free_port()}"
-    start = [
-        Path(sys.executable).with_name("ray"),
-        "start",
-        "--block",
-        "--num-cpus=1",
-        "--object-store-memory=100000000",
-    ]
-    head = ["--head", f"--port={address.partition(':')[2]}", "--include-dashboard=false"]
-    nodes = []
-    try:
-        for name, role in (("head", head), ("second", [f"--address={address}"])):
-            environment = {**os.environ, "NODE": name, "PYTHONUNBUFFERED": "1"}
-            nodes.append(
-                subprocess.Popen(
-                    [*start, *role], env=environment, stdout=subprocess.PIPE, text=True
-                )
-            )
-            assert any("--block" in line for line in nodes[-1].stdout)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", TWO_NODES], **pipes) as nodes:
+        address = nodes.stdout.readline().strip()
         script = f"""INPUT FROM range[lower=0, upper=20] | llmAgent[source="ollama", model="m",
             tools=["node"], cluster="{address}", workers=2, concurrency=4] | print"""
         no_server = {k: v for k, v in os.environ.items() if not k.startswith("TALKPIPE_")}
         done = command(
             "chatterlang_script", "--load-module", "my_tools.py", "--script", script, env=no_server
         )
-        assert set(done.stdout.split()) == {"head", "second"}, done.stderr
-    finally:
-        for node in reversed(nodes):
-            processes = [
-                psutil.Process(node.pid),
-                *psutil.Process(node.pid).children(recursive=True),
-            ]
-            for process in processes:
-                process.kill()
-            node.communicate()
+    assert set(done.stdout.split()) == {"head", "second"}, done.stderr

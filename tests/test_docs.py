@@ -79,3 +79,9 @@ def commands_in(code):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_published_schema_is_the_real_one():
+    from talkpipe_agents.journal.schema import JOURNAL
+
+    assert JOURNAL.migrations[0].strip() in (ROOT / "docs" / "journal.md").read_text()

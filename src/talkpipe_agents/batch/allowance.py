@@ -1,7 +1,7 @@
 """A run's budget in one unit. Each model call reserves first, so concurrency cannot overrun it."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from talkpipe_agents.core.outcome import Stop
 from talkpipe_agents.core.reply import Usage
@@ -17,7 +17,6 @@ class Share:
     held: float = 0
     spent: float = 0
     admitted: bool = False
-    admission: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Allowance:
@@ -49,15 +48,16 @@ class Allowance:
     def amount(self, usage: Usage) -> float:
         return usage.cost_usd or 0 if self._parameter == "budget_usd" else usage.total_tokens
 
-    async def reserve(self, share: Share, estimate: Usage) -> tuple[float, float]:
+    async def admit(self, share: Share) -> None:
+        async with self._admission:  # in order of arrival, so that finished items leave no gaps
+            while self._items_in_flight and not self._item_fits():
+                await self._change()
+            share.admitted = True
+            self._items_in_flight += 1
+            self._hold(share, self._expected_item())
+
+    async def reserve(self, estimate: Usage) -> tuple[float, float]:
         prompt = self.amount(estimate)
-        # A team's members ask for one item at once. If both queued, it could wait for itself.
-        async with share.admission:
-            if not share.admitted:
-                async with self._admission:  # in order of arrival, so finished items leave no gaps
-                    while self._items_in_flight and not self._item_fits():
-                        await self._change()
-                    self._admit(share)
         while self._calls_in_flight:
             need = prompt + self._largest_surprise
             # Nothing is known of a call's size until one has come back.
@@ -107,11 +107,6 @@ class Allowance:
     def _item_fits(self) -> bool:
         known = self._largest_call is not None
         return known and self.spent + self._held + self._expected_item() <= self._limit
-
-    def _admit(self, share: Share) -> None:
-        share.admitted = True
-        self._items_in_flight += 1
-        self._hold(share, self._expected_item())
 
     def _hold(self, share: Share, amount: float) -> None:
         if share.admitted:

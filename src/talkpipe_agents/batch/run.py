@@ -94,6 +94,7 @@ class Run:
         supervisor = ItemSupervisor(self._shared, job, journal_id)
         try:
             async with job.conversation.turn if job.conversation else contextlib.nullcontext():
+                await supervisor.admit()
                 outcome = await self._worker.run(job, supervisor)
                 if self._resuming:
                     await self._resuming.end(journal_id, job, outcome)

@@ -33,11 +33,15 @@ class ItemSupervisor:
             self._outer and self._outer.counts_dollars
         )
 
+    async def admit(self) -> None:
+        for allowance, share in self._shares:
+            await allowance.admit(share)
+
     async def reserve(self, estimate: Usage) -> Any:
         ticket: dict[str, Any] = {"prompt": estimate.input_tokens, "shares": []}
         try:
-            for allowance, share in self._shares:
-                ticket["shares"].append(await allowance.reserve(share, estimate))
+            for allowance, _ in self._shares:
+                ticket["shares"].append(await allowance.reserve(estimate))
             ticket["paced"] = await self._shared.pacer.wait(estimate.input_tokens)
             if self._outer:
                 ticket["outer"] = await self._outer.reserve(estimate)

@@ -26,6 +26,8 @@ from talkpipe_agents.journal.versions import (
 )
 from talkpipe_agents.journal.writer import Writer
 
+# `review` takes a step's lock for a moment, to see whether it is running.
+_REVIEW_SECONDS = 0.5
 _OUTCOME_FIELDS = [field.name for field in fields(Outcome) if field.name != "value"]
 
 
@@ -55,7 +57,7 @@ class StepJournal:
             with database.faults():
                 if not replay:
                     try:
-                        opening.enter_context(step_lock(database, name))
+                        opening.enter_context(step_lock(database, name, _REVIEW_SECONDS))
                     except Timeout:
                         raise StoreError(
                             f"Another run is using {step_label(name)} of {database.path}. Wait for "

@@ -16,11 +16,11 @@ Shape = dict[str, Any]
 OUTSIDE_TOOLS = "outside tools"
 
 
-def step_lock(database: Database, name: str) -> BaseFileLock:
+def step_lock(database: Database, name: str, wait: float = 0) -> BaseFileLock:
     """Held while the step runs. The system frees it when the process dies."""
     tag = hashlib.sha256(ascii(name).encode()).hexdigest()[:12]
     path = f"{os.path.realpath(database.path)}-lock-{tag}"
-    return FileLock(path, timeout=0, mode=0o600, thread_local=False)
+    return FileLock(path, timeout=wait, mode=0o600, thread_local=False)
 
 
 def step_label(name: str) -> str:

@@ -1,9 +1,9 @@
 """A step, packed so that a worker can build the same runner."""
 
 import contextlib
+import io
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,18 @@ from talkpipe_agents.providers import registry as models
 from talkpipe_agents.runner.runner import Runner
 from talkpipe_agents.tools import registry as tools
 
-_dumps: Callable[[Any], bytes] = cloudpickle.dumps
+
+class _Pickler(cloudpickle.CloudPickler):
+    def reducer_override(self, obj: Any) -> Any:
+        # A pydantic class that was defined in a function keeps all of that function's locals.
+        if type(obj).__name__ == "_PydanticWeakRef":
+            return type(None), ()
+        return super().reducer_override(obj)  # type: ignore[no-untyped-call]
+
+
+def _dumps(value: Any) -> bytes:
+    _Pickler(buffer := io.BytesIO()).dump(value)  # type: ignore[no-untyped-call]
+    return buffer.getvalue()
 
 
 @dataclass(frozen=True)
