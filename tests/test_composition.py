@@ -211,8 +211,8 @@ class Shop:
 
 
 def test_deps_reach_tools_unseen_by_the_model(server):
-    def stock(part: str, shop: Shop, also: FromDeps[object]):
-        return shop.stock + also.stock
+    def stock(part: str, shop: Shop, also: FromDeps[object], maybe: Shop | None = None):
+        return shop.stock + also.stock * (maybe is shop)
 
     server.plan(call("stock", part="x", shop={"stock": 0}), call("stock", part="x"), "ok")
     shop = Shop(21)
@@ -290,9 +290,24 @@ def test_in_chatterlang(agent, tmp_path):
         ("""agentTeam[members=["| copy"], names=["a", "b"]]""", "1 members but 2 names"),
         ("""agentTeam[members=["| llmAgent"]]""", "member 1.*No model source"),
         ("""agentTeam[members=["| copy"], mode="fast"]""", "mode='fast'"),
+        ("""agentTeam[members=['| writeString[fname="f"]']]""", "Forward to it"),
         ("""forwardTo[script="| nope"]""", "Unknown segment 'nope'"),
     ],
 )
 def test_chatterlang_mistakes_show_at_compile_time(segment, message):
     with pytest.raises(CompileError, match=message):
         talkpipe.compile(f"| {segment}")
+
+
+def test_a_member_forwards_a_whole_run_to_one_file(tmp_path):
+    script = """CONST SAVE = '| writeString[fname="kept.txt"]';
+        INPUT FROM echo[data="a,b,c"] | agentTeam[members=["| forwardTo[script=SAVE]"]]"""
+    assert len(list(talkpipe.compile(script)())) == 3
+    assert (tmp_path / "kept.txt").read_text().split() == ["a", "b", "c"]
+
+
+def test_an_inner_agents_set_up_mistake_is_not_for_the_model_to_mend(server):
+    server.plan(call("inner", text="x"))
+    inner = LLMAgent("m", "ollama", name="inner", tools=["think"], approve=["think"])
+    with pytest.raises(SetupError, match="nobody to ask"):
+        LLMAgent("m", "ollama", tools=[inner]).run("q")

@@ -357,3 +357,64 @@ def test_a_full_disk_is_a_clear_error_and_damages_nothing(try_run, capsys):
     assert "Cannot use the journal" in try_run(most_bytes=1_000_000)
     settle(capsys)
     assert_complete(try_run())
+
+
+def test_calling_run_again_resumes_the_same_item(agent, server, refunds):
+    step = agent()
+    server.respond = lambda seen: Say(status=400) if seen.results else refund_then_answer(seen)
+    assert step.run("a").failed
+    server.respond = refund_then_answer
+    assert (step.run("a").value, refunds) == ("a: refunded", {"a": 1})
+    assert (step.run("a").value, refunds) == ("a: refunded", {"a": 2})
+
+
+def test_a_credential_in_an_approved_call_is_not_stored_but_arrives(
+    agent, refunds, monkeypatch, tmp_path
+):
+    secret = 'geheim"wört-123456'
+    monkeypatch.setenv("DB_PASSWORD", secret)
+    with pytest.raises(ItemError, match="approval"):
+        agent(approve="writes").run(secret)
+    assert b"123456" not in b"".join(path.read_bytes() for path in tmp_path.glob("run.db*"))
+    main(["review", "run.db", "--approve-all"])
+    assert [agent().run(secret).value for _ in range(2)] == [f"{secret}: refunded"] * 2
+    assert refunds == {secret: 1}
+
+
+def test_a_new_shared_prompt_is_a_change(agent):
+    Team([agent()], "Be brief.").run("a")
+    with pytest.raises(SetupError, match="has changed: shared_prompt"):
+        Team([agent()], "Be very brief.").run("a")
+
+
+def test_a_conversation_with_a_failed_question_resumes_whole(agent, server):
+    server.respond = lambda seen: Say(status=400) if seen.questions[-1] == "b" else "ok"
+    list(agent(multi_turn=True, on_error="skip")("abc"))
+    server.respond = lambda seen: "+".join(seen.questions)
+    assert list(agent(multi_turn=True)("abcd"))[-1] == "a+b+c+d"
+
+
+def ask_inner(seen):
+    if seen.results:
+        return seen.results[-1]
+    return call("inner", text="x") if "inner" in seen.tools else call(*seen.tools, thought="x")
+
+
+def test_an_unknown_write_inside_an_agent_tool_puts_the_outer_call_in_doubt(agent, server):
+    release = threading.Event()
+
+    def hang(thought: str):
+        release.wait()
+
+    server.respond = ask_inner
+    inner = LLMAgent("m", "ollama", name="inner", tools=[hang], tool_timeout=0.1)
+    assert agent(tools=[inner]).run("a").stop_reason == "in_doubt"
+    release.set()
+
+
+def test_an_item_capped_inside_an_agent_tool_goes_on_once_the_cap_is_raised(agent, server):
+    server.respond = ask_inner
+    inner = LLMAgent("m", "ollama", name="inner", tools=["think"])
+    assert agent(tools=[inner], max_turns=2).run("a").stop_reason == "limit_turns"
+    outcome = agent(tools=[inner]).run("a")
+    assert (outcome.stop_reason, outcome.tool_results[0].status) == ("end_turn", "success")

@@ -207,3 +207,8 @@ def test_anthropic_thinking_that_lost_its_place_is_dropped(server):
     server.plan(Say(status=400, error="thinking block is bound to a different conversation"), "ok")
     assert LLMAgent(**settings_for("anthropic")).run("q").value == "ok"
     assert "drop_block" in str(server.requests[1].body["thinking"])
+
+
+def test_the_reported_tokens_of_a_broken_reply_are_counted(server, quick_retries):
+    server.plan(Say("cut", finish=None, usage=(100, 0)), Say("ok", usage=(100, 1)))
+    assert LLMAgent(**settings_for("openai_chat")).run("q").input_tokens == 200

@@ -157,6 +157,7 @@ class Frozen:
         ({"field": "body"}, {"id": 1, "body": " "}, "'body' is blank.*id, body"),
         ({"field": "body"}, {"body": None}, "'body' is blank"),
         ({}, "  ", "blank"),
+        ({}, object(), "no text to send"),
         ({"set_as": "answer"}, "text", "'answer' cannot be set.*str"),
         ({"set_as": "answer"}, Frozen("x"), "'answer' cannot be set.*body"),
     ],
@@ -216,3 +217,9 @@ def test_chat_goes_on_after_a_cap(network, server):
     assert chat.ask("second") == "Hello."
     assert server.requests[1].questions == ["first", "second"]
     assert [message["role"] for message in chat.messages] == ["user", "assistant"] * 3
+
+
+def test_a_set_in_an_item_is_sent_in_a_fixed_order(scripted_model):
+    scripted_model.say("ok")
+    agent().run({"tags": set("fedcba")})
+    assert scripted_model.prompts == ['{"tags":["a","b","c","d","e","f"]}']

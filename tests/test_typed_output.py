@@ -101,3 +101,21 @@ def test_recursive_and_list_shapes(scripted_model):
 def test_a_bad_format_is_refused_at_once(scripted_model, given, message):
     with pytest.raises(SetupError, match=message):
         LLMAgent(source="scripted", output_format=given)
+
+
+class AllDefaults(BaseModel):
+    urgent: bool = False
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"error": "I cannot"}',
+        '{"properties": {"urgent": true}}',
+        "The input {} is empty.",
+        '{"urgent": 1e999}',
+    ],
+)
+def test_defaults_do_not_turn_any_object_into_an_answer(scripted_model, reply):
+    scripted_model.say(reply)
+    assert run(AllDefaults, max_turns=1).stop_reason == "invalid_output"

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from talkpipe_agents.batch.fields import Fields, prompt_of
 from talkpipe_agents.batch.run import error_for
 from talkpipe_agents.batch.settings import agent_spec, check_together
 from talkpipe_agents.batch.step import Step
+from talkpipe_agents.core.config_files import absolute
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.events import Event, Listener
 from talkpipe_agents.core.job import Conversation, Job, current_caller
@@ -70,7 +72,9 @@ class AgentChat:
         self._threads: dict[str, _Thread] = {}
         self._memory = None
         if memory:
-            path = Path(memory).expanduser().absolute()
+            if not isinstance(memory, str | os.PathLike):
+                raise SetupError(f"memory must be the path of a file, not {memory!r}.")
+            path = absolute(memory)
             note_store(path)
             self._memory = Memory(path)
 

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from pydantic import BaseModel
@@ -16,6 +16,7 @@ from talkpipe_agents.core.spec import Settings, Text
 from talkpipe_agents.core.text import as_text, listing, one_line
 
 _MISSING = object()
+_STRUCTURES = (Mapping, Set, list, tuple, BaseModel)
 
 
 class Fields(Settings):
@@ -71,11 +72,31 @@ def prompt_of(subject: Any) -> str:
         raise Stop("bad_item", "Its prompt is bytes. Decode them to text first.")
     if _is_blank(subject):
         raise Stop("bad_item", 'It is blank. Filter such items out, or use on_error="skip".')
-    if isinstance(subject, str | Mapping | list | tuple | BaseModel) or dataclasses.is_dataclass(
-        subject
-    ):
-        return as_text(dict(subject) if isinstance(subject, Mapping) else subject)
+    if isinstance(subject, str):
+        return as_text(subject)
+    if isinstance(subject, _STRUCTURES) or dataclasses.is_dataclass(subject):
+        try:
+            return as_text(_steady(subject))
+        except RecursionError:
+            raise Stop("bad_item", "It nests too deeply. Pick a part with `field`.") from None
+    if str(subject) == object.__repr__(subject):
+        raise _bad(subject, "It has no text to send", "Name one with `field`")
     return as_text(str(subject))
+
+
+def _steady(value: Any) -> Any:
+    """Sets in a fixed order, so that an item has the same prompt in every process."""
+    if isinstance(value, str | int | float):
+        return value
+    if isinstance(value, BaseModel):
+        return _steady(value.model_dump())
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {key: _steady(part) for key, part in value.items()}
+    if isinstance(value, Set):
+        return sorted(map(_steady, value), key=as_text)
+    return [_steady(part) for part in value] if isinstance(value, list | tuple) else value
 
 
 def required(item: Any, path: str) -> Any:

@@ -18,7 +18,7 @@ from talkpipe_agents.journal.step_journal import Entry, StepJournal
 from talkpipe_agents.journal.versions import OUTSIDE_TOOLS
 from talkpipe_agents.runner.logs import item_label
 from talkpipe_agents.runner.runner import Runner
-from talkpipe_agents.runner.shape import shape_of
+from talkpipe_agents.runner.shape import digest, shape_of
 from talkpipe_agents.tools.tool import BadArguments
 
 
@@ -26,6 +26,7 @@ from talkpipe_agents.tools.tool import BadArguments
 class Match:
     key: str
     entry: Entry | None
+    asked_before: str
     outcome: Outcome | None = None
     """Set where the item needs no more work."""
 
@@ -37,12 +38,14 @@ class Resuming:
         self._spec = spec
         self._runner = runner
         self._occurrences: Counter[bytes] = Counter()
+        self._given_back: dict[bytes, list[int]] = {}
 
-    async def open(self, worker: Worker) -> StepJournal:
+    async def open(self, worker: Worker, shared_prompt: str) -> StepJournal:
         spec, runner = self._spec, self._runner
         assert spec.journal is not None
         remember_environment_secrets()
         shape = shape_of(runner.spec, runner.grants)
+        shape["shared_prompt"] = digest(shared_prompt) if shared_prompt else None
         has_servers = runner.grants.sources and not spec.replay
         shape[OUTSIDE_TOOLS] = await worker.outside_tools() if has_servers else {}
         # Not on a thread: a cancelled opening there would keep the step's lock for good.
@@ -51,22 +54,33 @@ class Resuming:
 
     def match(self, job: Job) -> Match:
         """Call once for each item, in input order."""
-        known_by: list[Any] = [job.question]
+        known_by: list[Any] = [job.prompt + job.answers_so_far]
         if job.bound:
             known_by.append(to_jsonable_python(job.bound, fallback=str))
         if job.conversation:
             known_by.append(job.conversation.asked_so_far)
-        digest = hashlib.sha256(json.dumps(known_by, sort_keys=True).encode()).digest()[:16]
+        identity = hashlib.sha256(json.dumps(known_by, sort_keys=True).encode()).digest()[:16]
+        asked_before = job.conversation.asked_so_far if job.conversation else ""
         if job.conversation:
-            job.conversation.asked_so_far = digest.hex()
-        self._occurrences[digest] += 1
-        key = f"{digest.hex()}:{self._occurrences[digest]}"
+            job.conversation.asked_so_far = identity.hex()
+        if unfinished := self._given_back.get(identity):
+            occurrence = unfinished.pop()
+        else:
+            occurrence = self._occurrences[identity] = self._occurrences[identity] + 1
+        key = f"{identity.hex()}:{occurrence}"
         entry = self.journal.find(key)
         reusable = ("answered", "capped", "failed") if self._spec.replay else ("answered",)
         outcome = self._reused(job, entry) if entry and entry.state in reusable else None
         if outcome is None and self._spec.replay:
-            raise self._not_recorded(job, entry, digest)
-        return Match(key, entry, outcome)
+            raise self._not_recorded(job, entry, occurrence)
+        return Match(key, entry, asked_before, outcome)
+
+    def give_back(self, job: Job, match: Match) -> None:
+        """The next item like this one is this one again, and not a further occurrence."""
+        identity, _, occurrence = match.key.partition(":")
+        self._given_back.setdefault(bytes.fromhex(identity), []).append(int(occurrence))
+        if job.conversation:
+            job.conversation.asked_so_far = match.asked_before
 
     def _reused(self, job: Job, entry: Entry) -> Outcome | None:
         assert entry.outcome is not None
@@ -77,27 +91,30 @@ class Resuming:
         except BadArguments:  # a validator has become stricter since
             return None
         if job.conversation and entry.conversation:
-            kept = entry.conversation["kept"]
-            earlier = job.conversation.exchanges[-kept:] if kept else []
+            earlier = job.conversation.exchanges[entry.conversation["shed"] :]
             job.conversation.exchanges = [*earlier, entry.conversation["exchange"]]
             job.conversation.notes = entry.conversation["notes"]
         return entry.as_outcome(
             value=value, item=job.position, agent=job.member or self._runner.spec.name
         )
 
-    async def end(self, item: int, job: Job, outcome: Outcome) -> None:
+    async def end(self, item: int, job: Job, outcome: Outcome, exchanges_before: int) -> None:
         added = None
         if job.conversation and not outcome.failed:
             *earlier, exchange = job.conversation.exchanges
-            added = {"kept": len(earlier), "exchange": exchange, "notes": job.conversation.notes}
+            added = {
+                "shed": exchanges_before - len(earlier),
+                "exchange": exchange,
+                "notes": job.conversation.notes,
+            }
         await self.journal.end(item, outcome, added)
 
-    def _not_recorded(self, job: Job, entry: Entry | None, digest: bytes) -> ReplayError:
+    def _not_recorded(self, job: Job, entry: Entry | None, occurrence: int) -> ReplayError:
         if entry and entry.state in ("started", "waiting"):
             what = "never finished in the recorded run"
         elif entry:
             what = "has a recorded answer that no longer passes output_format"
-        elif self._occurrences[digest] > 1:
+        elif occurrence > 1:
             what = "comes more often than in the recorded run"
         else:
             parts = "prompt or bound values" if job.bound else "prompt"

@@ -4,12 +4,11 @@ import contextlib
 import functools
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from talkpipe_agents.batch.allowance import Allowance
 from talkpipe_agents.batch.approvals import Approvals
 from talkpipe_agents.batch.pacer import Pacer
-from talkpipe_agents.batch.resuming import Match, Resuming
 from talkpipe_agents.batch.supervisor import ItemSupervisor, Shared
 from talkpipe_agents.core.errors import (
     ApprovalError,
@@ -26,6 +25,9 @@ from talkpipe_agents.core.spec import RunSpec
 from talkpipe_agents.runner.logs import item_label, logger, notify
 from talkpipe_agents.runner.runner import Runner
 
+if TYPE_CHECKING:
+    from talkpipe_agents.batch.resuming import Match, Resuming
+
 HOW_TO_REVIEW = "Decide with `talkpipe-agents review JOURNAL`, then run again."
 
 
@@ -40,27 +42,38 @@ class Run:
         self._shared = Shared(allowances, pacer, Approvals(spec))
         if runner and runner.spec.approve and not spec.replay:
             self._shared.approvals.check_somebody_can_decide()
-        self._resuming = Resuming(spec, runner) if runner and spec.journal else None
+        self._resuming: Resuming | None = None
+        if runner and spec.journal:
+            from talkpipe_agents.batch import resuming
+
+            self._resuming = resuming.Resuming(spec, runner)
+        self._shared_prompt = ""
         self._opened = Once(self._open)
         self._listeners = (spec.on_event,) if spec.on_event else ()
 
     def start(self, job: Job) -> Outcome | Callable[[], Coroutine[Any, Any, Outcome]]:
         """From the calling thread: a finished item's outcome at once, or the work to do."""
         if self._resuming and not self._shared.journal:
-            wait_for(self._opened.get())
+            wait_for(self._ready_for(job))
         match = self._prepare(job)
         if match and match.outcome:
             return self._conclude(job, match.outcome)
         return functools.partial(self._work, job, match)
 
-    async def process(self, job: Job) -> Outcome:
+    async def process(self, job: Job, may_be_retried: bool = False) -> Outcome:
         """`start` and the work together, on the agent loop."""
         if self._resuming:
-            await self._opened.get()
+            await self._ready_for(job)
         match = self._prepare(job)
         if match and match.outcome:
             return self._conclude(job, match.outcome)
-        return await self._work(job, match)
+        outcome = None
+        try:
+            outcome = await self._work(job, match)
+            return outcome
+        finally:
+            if may_be_retried and self._resuming and match and (not outcome or outcome.failed):
+                self._resuming.give_back(job, match)
 
     async def close(self) -> None:
         journal, self._shared.journal = self._shared.journal, None
@@ -71,13 +84,19 @@ class Run:
         finally:
             await self._worker.close()
 
+    async def _ready_for(self, job: Job) -> None:
+        self._shared_prompt = job.instructions
+        await self._opened.get()
+
     async def _open(self) -> None:
         assert self._resuming is not None
-        journal = self._shared.journal = await self._resuming.open(self._worker)
+        journal = self._shared.journal = await self._resuming.open(
+            self._worker, self._shared_prompt
+        )
         for name, allowance in self._shared.allowances.items():
             allowance.resume(*journal.spent[name])
 
-    def _prepare(self, job: Job) -> Match | None:
+    def _prepare(self, job: Job) -> "Match | None":
         caller = job.caller
         job.listeners += self._listeners + (caller.listeners if caller else ())
         job.wants_text = bool(job.listeners)
@@ -87,17 +106,18 @@ class Run:
             )
         return self._resuming.match(job) if self._resuming else None
 
-    async def _work(self, job: Job, match: Match | None) -> Outcome:
+    async def _work(self, job: Job, match: "Match | None") -> Outcome:
         journal_id = 0
         if self._resuming and match:
             journal_id, job.past = self._resuming.journal.begin(match.key, job, match.entry)
         supervisor = ItemSupervisor(self._shared, job, journal_id)
         try:
             async with job.conversation.turn if job.conversation else contextlib.nullcontext():
+                exchanges = len(job.conversation.exchanges) if job.conversation else 0
                 await supervisor.admit()
                 outcome = await self._worker.run(job, supervisor)
                 if self._resuming:
-                    await self._resuming.end(journal_id, job, outcome)
+                    await self._resuming.end(journal_id, job, outcome, exchanges)
         finally:
             supervisor.release()
         return self._conclude(job, outcome)

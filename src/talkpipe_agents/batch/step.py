@@ -57,7 +57,7 @@ class Step:
         closers.add(self.close)
         self._single_items += 1
         try:
-            outcome = self.last_result = await run.process(job)
+            outcome = self.last_result = await run.process(job, may_be_retried=True)
         finally:
             self._single_items -= 1
             if not (self._single_items or keep_open):

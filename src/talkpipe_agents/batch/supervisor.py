@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from talkpipe_agents.batch.allowance import Allowance, Share
 from talkpipe_agents.batch.approvals import Approvals
@@ -11,7 +11,9 @@ from talkpipe_agents.core.events import ToolCalled
 from talkpipe_agents.core.job import Job
 from talkpipe_agents.core.past import CallRecord
 from talkpipe_agents.core.reply import Reply, Usage
-from talkpipe_agents.journal.step_journal import StepJournal
+
+if TYPE_CHECKING:
+    from talkpipe_agents.journal.step_journal import StepJournal
 
 
 @dataclass(slots=True)
@@ -19,7 +21,7 @@ class Shared:
     allowances: dict[str, Allowance]
     pacer: Pacer
     approvals: Approvals
-    journal: StepJournal | None = None
+    journal: "StepJournal | None" = None
 
 
 class ItemSupervisor:

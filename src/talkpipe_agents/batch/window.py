@@ -95,7 +95,7 @@ class Window:
 
     def interrupt(self) -> None:
         self._stopped = True
-        self._loop.call_soon_threadsafe(self._cancel_all)
+        self._loop.call_soon_threadsafe(self._cut_short)
 
     def _take(self, slots: Iterator[Slot]) -> Slot | None:
         try:
@@ -166,6 +166,12 @@ class Window:
             # A lane that has yet to take its first step must still hand its item back.
             for task in self._tasks:
                 self._loop.call_soon(task.cancel)
+
+    def _cut_short(self) -> None:
+        """After Ctrl-C, a write in progress gets only a moment to record its result."""
+        self._cancel_all()
+        for task in self._tasks:
+            self._loop.call_later(_INTERRUPTED_CLOSE_SECONDS * 0.8, task.cancel)
 
     async def _close(self) -> None:
         self._closing = self._closing or asyncio.create_task(self._wind_down())

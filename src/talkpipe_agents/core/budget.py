@@ -21,16 +21,13 @@ class Budget:
         self.output_tokens = 0
         self.cost_usd: float | None = 0.0
         self.estimated = False
+        self.has_unknown_write = False
         self._callers: tuple[Budget, ...] = (caller, *caller._callers) if caller else ()
 
     def take_turn(self) -> None:
         """Count a model call that is about to start, or raise the cap that forbids it."""
-        chain = (self, *self._callers)
-        for budget in chain:
-            budget._check("limit_turns", budget.turns)
-            budget._check("limit_output_tokens", budget.output_tokens)
-            budget._check("limit_total_tokens", budget.input_tokens + budget.output_tokens)
-        for budget in chain:
+        self.check("limit_turns", "limit_output_tokens", "limit_total_tokens")
+        for budget in (self, *self._callers):
             budget.turns += 1
 
     def return_turn(self) -> None:
@@ -39,10 +36,8 @@ class Budget:
             budget.turns -= 1
 
     def take_tool_call(self) -> None:
-        chain = (self, *self._callers)
-        for budget in chain:
-            budget._check("limit_tool_calls", budget.tool_calls)
-        for budget in chain:
+        self.check("limit_tool_calls")
+        for budget in (self, *self._callers):
             budget.tool_calls += 1
 
     def charge(self, usage: Usage) -> None:
@@ -54,6 +49,10 @@ class Budget:
                 budget.cost_usd = None
             else:
                 budget.cost_usd += usage.cost_usd
+
+    def note_unknown_write(self) -> None:
+        for budget in (self, *self._callers):
+            budget.has_unknown_write = True
 
     def add(self, totals: dict[str, Any]) -> None:
         """Count again what a recorded tool call's agents used."""
@@ -76,7 +75,16 @@ class Budget:
             "cost_usd": self.cost_usd,
         }
 
-    def _check(self, cap: str, used: int) -> None:
-        limit = getattr(self.limits, CAPS[cap])
-        if limit and used >= limit:
-            raise Stop(cap, f"It reached {CAPS[cap]}={limit} with {used} used and no answer yet.")
+    def check(self, *caps: str) -> None:
+        """Raises the first of these caps that this item, or any caller, has reached."""
+        for budget in (self, *self._callers):
+            for cap in caps:
+                limit = getattr(budget.limits, CAPS[cap])
+                if limit and (used := getattr(budget, CAPS[cap].removeprefix("max_"))) >= limit:
+                    raise Stop(
+                        cap, f"It reached {CAPS[cap]}={limit} with {used} used and no answer yet."
+                    )
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens

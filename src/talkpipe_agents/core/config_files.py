@@ -1,6 +1,7 @@
 """A setting that is given as a mapping, as JSON text or as the path of a file."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,10 @@ from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import one_line
 
 _MOST_BYTES = 32 * 2**20
+
+
+def absolute(path: str | Path) -> Path:
+    return Path(os.path.expanduser(path)).absolute()
 
 
 def read_text(path: Path, what: str) -> str:
@@ -30,7 +35,7 @@ def load_mapping(given: Any, what: str) -> tuple[dict[str, Any], Path]:
     """The mapping, and the folder that paths in it are relative to."""
     folder, origin = Path.cwd(), what
     if isinstance(given, Path) or (isinstance(given, str) and given.lstrip()[:1] not in "{["):
-        path = Path(given).expanduser().absolute()
+        path = absolute(given)
         given, folder, origin = read_text(path, what), path.parent, f"{what} ({path})"
     if isinstance(given, str):
         try:

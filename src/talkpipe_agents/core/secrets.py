@@ -25,7 +25,12 @@ def remember_secret(value: str) -> None:
     global _secrets
     value = re.sub(r"^(Bearer|Basic|Token|Bot) ", "", value.strip())
     if len(value) >= _SHORTEST_SECRET and value not in _secrets:
-        forms = {value, quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1]}
+        value = value.encode(errors="replace").decode()
+        forms = {value, quote(value, safe=""), quote_plus(value)}
+        for _ in range(2):  # a call's arguments are JSON inside JSON
+            forms |= {
+                json.dumps(f, ensure_ascii=only)[1:-1] for f in forms for only in (True, False)
+            }
         _secrets = tuple(sorted(forms.union(_secrets), key=len, reverse=True))
 
 
@@ -41,8 +46,14 @@ def remember_secrets_in(settings: Mapping[str, object]) -> None:
 def remember_environment_secrets() -> None:
     for name in filter(is_secret_name, list(os.environ)):
         value = os.environ.get(name, "")
-        if len(value) >= _SHORTEST_GUESSED_SECRET and not os.path.isabs(value):
+        if len(value) >= _SHORTEST_GUESSED_SECRET and not (
+            os.path.isabs(value) or value.isdecimal()
+        ):
             remember_secret(value)
+
+
+def known_secrets() -> tuple[str, ...]:
+    return _secrets
 
 
 def scrub(text: str) -> str:

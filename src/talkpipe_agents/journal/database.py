@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from talkpipe_agents.core.config_files import absolute
 from talkpipe_agents.core.errors import SetupError, StoreError
 from talkpipe_agents.core.stores import note_store
 
@@ -23,7 +24,7 @@ class Format:
 
 class Database:
     def __init__(self, path: Path, kind: Format, create: bool = True) -> None:
-        self.path = path.expanduser().absolute()
+        self.path = absolute(path)
         self._kind = kind
         if not (create or self.path.is_file()):
             raise SetupError(f"There is no {kind.noun} at {self.path}. Check the path.")

@@ -15,7 +15,7 @@ from talkpipe_agents.core.past import CallRecord, Past
 from talkpipe_agents.core.reply import Reply, ToolCall, Usage
 from talkpipe_agents.core.secrets import scrub
 from talkpipe_agents.journal.database import Database
-from talkpipe_agents.journal.encoding import restored, stored
+from talkpipe_agents.journal.encoding import TAG_START, restored, stored
 from talkpipe_agents.journal.schema import JOURNAL
 from talkpipe_agents.journal.versions import (
     Shape,
@@ -127,6 +127,11 @@ class StepJournal:
             )
         query = "SELECT reply FROM replies WHERE step = ? AND item = ? ORDER BY turn"
         past.replies = [_reply(restored(text)) for (text,) in self._rows(query, entry.id)]
+        if any(TAG_START in str(call.arguments) for reply in past.replies for call in reply.calls):
+            raise StoreError(
+                f"Item {job.position} cannot resume: its recorded calls hold a credential that is "
+                "not set in this process. Set the variables that the earlier run had."
+            )
         if entry.state == "failed":
             # What came after its last tool call led to the failure, so the model gets another go.
             kept = max((turn for turn, _ in past.calls), default=0)

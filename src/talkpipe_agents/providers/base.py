@@ -9,10 +9,21 @@ from pydantic_core import to_json
 from strands.types.content import Messages
 from strands.types.tools import ToolSpec
 
-from talkpipe_agents.core.reply import Reply
+from talkpipe_agents.core.reply import Finish, Reply
 from talkpipe_agents.providers.faults import incomplete
 
 _BYTES_PER_TOKEN = 4
+# Strands' stop reasons, which are Anthropic's and a few more. With any other a reply is not whole.
+FINISHES: dict[str, Finish] = {
+    "end_turn": "complete",
+    "stop_sequence": "complete",
+    "tool_use": "complete",
+    "max_tokens": "truncated",
+    "refusal": "refusal",
+    "content_filtered": "refusal",
+    "guardrail_intervened": "refusal",
+    "model_context_window_exceeded": "context_overflow",
+}
 
 
 def estimate_tokens(content: Any) -> int:
@@ -64,6 +75,8 @@ class Reading(ABC):
 
     def result(self) -> Reply:
         if not self.finished:
-            raise incomplete("it ended with no finish marker")
+            fault = incomplete("it ended with no finish marker")
+            fault.usage = self.reply.usage if self.reply.usage.total_tokens else None
+            raise fault
         self.reply.text = "".join(self._text)
         return self.reply

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 
 from talkpipe_agents.core.outcome import Stop
+from talkpipe_agents.core.reply import Usage
 from talkpipe_agents.core.text import one_line
 
 # A server that asks for a longer wait is out of quota, not busy.
@@ -35,6 +36,7 @@ class ModelFault(Stop):
     """One try at a model call went wrong. `reason` becomes the item's `stop_reason`."""
 
     retry_after: float | None = None
+    usage: Usage | None = None
     wait: float = 0
     """Seconds until the next try."""
 

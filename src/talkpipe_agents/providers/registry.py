@@ -142,6 +142,11 @@ def source_for(spec: AgentSpec) -> Source:
             f"model_params cannot set {listing(sorted(reserved))}: the step sets that itself. "
             "Remove it."
         )
+    headers = spec.model_params.get("extra_headers", {})
+    if not isinstance(headers, dict) or not all(
+        isinstance(text, str) and text.isprintable() for pair in headers.items() for text in pair
+    ):
+        raise SetupError("extra_headers must map names to text, with no line breaks.")
     if spec.temperature is not None:
         params.add("temperature")
     if source is _BUILT_IN["anthropic"] and (sampling := params & _SAMPLING_PARAMS):

@@ -15,21 +15,10 @@ from strands.types.exceptions import (
 
 from talkpipe_agents.core.errors import AgentError
 from talkpipe_agents.core.loop import postpone
-from talkpipe_agents.core.reply import Finish, Reply, ToolCall, Usage
+from talkpipe_agents.core.reply import Reply, ToolCall, Usage
 from talkpipe_agents.core.text import describe, one_line
-from talkpipe_agents.providers.base import Reading, Request
+from talkpipe_agents.providers.base import FINISHES, Reading, Request
 from talkpipe_agents.providers.faults import ModelFault, classify, incomplete, overflow, silent
-
-_FINISH: dict[str, Finish] = {
-    "end_turn": "complete",
-    "stop_sequence": "complete",
-    "tool_use": "complete",
-    "max_tokens": "truncated",
-    "refusal": "refusal",
-    "content_filtered": "refusal",
-    "guardrail_intervened": "refusal",
-    "model_context_window_exceeded": "context_overflow",
-}
 
 
 class StrandsProvider:
@@ -110,8 +99,8 @@ class _EventReading(Reading):
             if thought := delta.get("reasoningContent"):
                 self._add_reasoning(thought)
         elif stop := document.get("messageStop"):
-            self.finished = stop.get("stopReason") in _FINISH
-            reply.finish = _FINISH.get(stop.get("stopReason"), "complete")
+            self.finished = stop.get("stopReason") in FINISHES
+            reply.finish = FINISHES.get(stop.get("stopReason"), "complete")
         elif usage := document.get("metadata", {}).get("usage"):
             output = usage.get("outputTokens") or 0
             # Providers differ on whether `inputTokens` includes the cache; the total always does.

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 import aiohttp
-import httpx
+import certifi
 from pydantic_core import to_json
 from yarl import URL
 
@@ -76,6 +76,12 @@ class Server:
                 remember_secret(value)
             if not value.isprintable():
                 raise SetupError(f"The {name} header has a line break. Check {key_variable}.")
+        if self._base.password:
+            remember_secret(self._base.password)
+            if "Authorization" in self._headers:
+                raise SetupError(
+                    f"{url_variable} holds a password, and {key_variable} is set too. Use one."
+                )
         self._url_variable = url_variable
         self._key_variable = key_variable
         self._no_model_fix = no_model_fix
@@ -212,7 +218,8 @@ def _proxy_for(url: URL) -> str | None:
 
 @functools.cache
 def _trusted_roots(*variables: str | None) -> ssl.SSLContext:
-    """SSL_CERT_FILE or certifi's bundle, plus the system's own store."""
-    context = httpx.create_ssl_context()
-    context.load_default_certs()
+    """SSL_CERT_FILE and SSL_CERT_DIR if set; otherwise the system's store and certifi's."""
+    context = ssl.create_default_context()
+    if not any(variables):
+        context.load_verify_locations(certifi.where())
     return context

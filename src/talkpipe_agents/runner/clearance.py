@@ -62,6 +62,7 @@ async def begin(item: Item, tool: Tool, record: CallRecord) -> None:
 async def unknown_result(item: Item, record: CallRecord, cause: str) -> Exception:
     """With a journal a person decides what happens next; without one the model is told."""
     item.barred.add(record.tool)
+    item.budget.note_unknown_write()
     if item.job.past and item.job.past.reviewable:
         return await _in_doubt(item, record, cause)
     record.state = "not_repeated"

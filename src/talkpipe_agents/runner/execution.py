@@ -5,9 +5,9 @@ import contextlib
 
 from talkpipe_agents.core.budget import Budget
 from talkpipe_agents.core.deadline import Deadline
-from talkpipe_agents.core.errors import BudgetError, ProviderError, ToolError
+from talkpipe_agents.core.errors import ItemError, SetupError, ToolError
 from talkpipe_agents.core.job import Caller, current_caller
-from talkpipe_agents.core.outcome import Stop
+from talkpipe_agents.core.outcome import ENDS_THE_RUN, Stop
 from talkpipe_agents.core.text import as_text, describe
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.tools.tool import Arguments, NoReply, Tool
@@ -40,10 +40,18 @@ async def execute(item: Item, tool: Tool, arguments: Arguments, nested: Budget) 
     finally:
         task.cancel()
     result = task.result()
+    if nested.has_unknown_write:
+        raise NoReply(f"A write inside {tool.name} gave no reply.")
     if isinstance(result, str):
         return result
-    if isinstance(result, ProviderError | BudgetError) and result.outcome:
-        raise Stop(result.outcome.stop_reason, result.outcome.error or "")
+    if isinstance(result, SetupError):  # of an agent inside the tool, and no model can mend it
+        raise result
+    if isinstance(result, ItemError) and (inner := result.outcome):
+        if inner.stop_reason in ENDS_THE_RUN:
+            raise Stop(inner.stop_reason, inner.error or "")
+        if inner.capped and tool.read_only:
+            # If the cap was this item's own, the call can run again once that is raised.
+            item.budget.check(inner.stop_reason)
     raise result if isinstance(result, ToolError) else ToolError(describe(result))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from talkpipe_agents.core.config_files import absolute
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.spec import AgentSpec
 from talkpipe_agents.core.text import one_line
@@ -23,7 +24,7 @@ _HOST = re.compile(r"(\*\.)?[^\s/*@?#]+")
 
 class Grants:
     def __init__(self, spec: AgentSpec, script_tools: Mapping[str, Tool]) -> None:
-        self.root = (spec.root or Path()).expanduser().resolve()
+        self.root = absolute(spec.root or Path()).resolve()
         if not self.root.is_dir():
             raise SetupError(f"root is not a folder: {self.root}. Create it, or name another.")
         for host in spec.allow_hosts or ():

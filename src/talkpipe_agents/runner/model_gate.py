@@ -106,6 +106,9 @@ class ModelGate:
             usage.cost_usd = await self.prices.cost(usage)
             return reply
         except ModelFault as fault:
+            if usage := fault.usage:
+                usage.cost_usd = await self.prices.cost(usage)
+                item.budget.charge(usage)
             if fault.retry_after is None:
                 fault.wait = backoff * random.uniform(0.5, 1)
             else:

@@ -79,6 +79,15 @@ class TypedOutput:
         if value == self.schema:
             raise BadArguments([((), "that is the schema, not an answer")])
         if isinstance(value, dict):
+            # Where every field has a default, any object at all would otherwise pass.
+            known = self.schema.get("properties")
+            if (
+                value
+                and known
+                and not self.schema.get("additionalProperties")
+                and known.keys().isdisjoint(value)
+            ):
+                raise BadArguments([((), f"it has none of the keys {listing(known)}")])
             value = decode_quoted(value, self.schema)
         if self._model is None:
             return self._check(value)
@@ -95,7 +104,7 @@ def _json_in(text: str) -> Any:
     fenced = _FENCED.findall(text)
     candidates = [text, *(fenced if len(fenced) == 1 else ())]
     before, brace, rest = text.partition("{")
-    if brace and "[" not in before:
+    if brace and "[" not in before and '"' in rest:
         candidates.append(brace + rest[: rest.rfind("}") + 1])
     for candidate in candidates:
         try:

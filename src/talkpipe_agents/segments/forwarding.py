@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import copy
 import queue
 import sys
 import threading
@@ -69,8 +68,7 @@ class Forwarding:
     def send(self, item: Any) -> None:
         for delivery in self._deliveries:
             if delivery.link.connected:
-                # A copy keeps a later `set_as` on one side from showing on the other.
-                delivery.queue.put(copy.copy(item) if isinstance(item, dict | list) else item)
+                delivery.queue.put(detached(item))
 
     @property
     def failed(self) -> bool:
@@ -92,6 +90,13 @@ class Forwarding:
             delivery.abandoned = True
             with contextlib.suppress(queue.Full):
                 delivery.queue.put_nowait(_END)
+
+
+def detached(item: Any) -> Any:
+    """A copy of the dicts and lists, so that a change on one side does not show on the other."""
+    if type(item) is dict:
+        return {key: detached(value) for key, value in item.items()}
+    return [detached(value) for value in item] if type(item) is list else item
 
 
 def forwarded(outputs: Iterator[Any], links: Iterable[Link]) -> Iterator[Any]:

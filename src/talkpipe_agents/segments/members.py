@@ -6,7 +6,6 @@ and its budget, for the whole of the team's run.
 
 import asyncio
 import contextlib
-import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,7 +18,7 @@ from talkpipe_agents.core.job import Caller, current_caller
 from talkpipe_agents.core.outcome import Outcome, Stop
 from talkpipe_agents.core.text import describe, one_line
 from talkpipe_agents.segments.bounded import BoundedStep
-from talkpipe_agents.segments.forwarding import Forwarding
+from talkpipe_agents.segments.forwarding import Forwarding, detached
 from talkpipe_agents.segments.operators import Composable, Connection, FunctionStep, parts_of
 from talkpipe_agents.tools.functions import as_async
 
@@ -104,10 +103,13 @@ class Members:
 async def _plain(segment: Any, work: Assignment) -> list[Any]:
     """A function, or a segment that is not ours."""
     item = prompt_of(work.subject) + work.answers_so_far if work.answers_so_far else work.subject
-    item = copy.copy(item) if isinstance(item, dict | list) else item  # members run side by side
+    item = detached(item)  # members run side by side
 
     def through_segment() -> list[Any]:
-        outputs = segment() if isinstance(segment, AbstractSource) else segment([item])
+        if isinstance(segment, Composable):  # its forwarding lasts for the team's whole run
+            outputs = segment.outputs_for([item])
+        else:
+            outputs = segment() if isinstance(segment, AbstractSource) else segment([item])
         return [output for output in outputs if not is_metadata(output)]
 
     token = current_caller.set(work.caller)

@@ -7,8 +7,9 @@ from talkpipe import register_segment
 from talkpipe.pipe.core import RuntimeComponent
 
 from talkpipe_agents.core.errors import SetupError
-from talkpipe_agents.segments.forwarding import Link, forwarded
+from talkpipe_agents.segments.forwarding import Link
 from talkpipe_agents.segments.inner_script import InnerScript
+from talkpipe_agents.segments.operators import Composable
 from talkpipe_agents.segments.scripts import ScriptSegment
 from talkpipe_agents.segments.team import Team
 
@@ -73,7 +74,7 @@ class AgentTeam(ScriptSegment):
 
 
 @register_segment("forwardTo")
-class ForwardTo(ScriptSegment):
+class ForwardTo(Composable[None]):
     """Passes each item on at once, and also sends it to another script, which runs alongside.
 
     The run ends when that script has caught up. If it fails, so does the run.
@@ -84,9 +85,10 @@ class ForwardTo(ScriptSegment):
     ) -> None:
         super().__init__()
         self._script = InnerScript(script, "forwardTo")
+        self.links[script] = Link(lambda items: self._script.compiled(self.caller())(items))
 
     def join_script(self, runtime: RuntimeComponent) -> None:
         self._script.check(runtime)
 
-    def transform(self, input_iter: Iterable[Any]) -> Iterator[Any]:
-        return forwarded(iter(input_iter), [Link(self._script.compiled(self.caller()))])
+    def outputs_for(self, items: Iterable[Any]) -> Iterator[Any]:
+        return iter(items)

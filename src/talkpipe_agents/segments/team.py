@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, overload
 
 from talkpipe_agents.batch.fields import Fields
@@ -16,7 +16,14 @@ from talkpipe_agents.core.spec import NO_LIMITS, Names, RunSpec, Settings, Text
 from talkpipe_agents.core.text import as_text, one_line, unknown_name
 from talkpipe_agents.segments.bounded import BoundedStep
 from talkpipe_agents.segments.members import Assignment, Members
-from talkpipe_agents.segments.operators import Composable, D, Deps, FunctionStep, as_segment
+from talkpipe_agents.segments.operators import (
+    Composable,
+    D,
+    Deps,
+    FunctionStep,
+    as_segment,
+    parts_of,
+)
 
 _SETTINGS = {
     *("name", "field", "set_as", "record_as", "concurrency", "on_error", "on_limit", "on_event"),
@@ -75,7 +82,11 @@ class Team(BoundedStep[Deps]):
         self.settings = settings
         self.spec = TeamSpec.pick(locals() | settings)
         self.name, self.shared_prompt, self.mode = self.spec.name, self.spec.shared_prompt, mode
+        if not isinstance(agents, Iterable):
+            raise SetupError("A team's members come in a list, as in Team([a, b]).")
         self.parts = [as_segment(agent) for agent in agents]
+        for member in self.parts:
+            _refuse_file_writers(member)
         self.members = dict(zip(_names(self.parts, self.spec.names), self.parts, strict=True))
         deps = [getattr(member, "deps", None) for member in self.parts]
         self.deps = deps if any(each is not None for each in deps) else None  # type: ignore[assignment]
@@ -112,6 +123,17 @@ def joined(left: Any, right: Any) -> Team[Any]:
             if settings.setdefault(key, value) != value and key != "name":
                 raise SetupError(f"These teams differ in `{key}`. Join them with Team([...]).")
     return Team(members, "\n".join(filter(None, prompts)), names=names, **settings)
+
+
+def _refuse_file_writers(segment: Any) -> None:
+    """A member starts afresh for each item, so these would keep only the last."""
+    if type(segment).__name__ in ("writeStringOperation", "writePickleOperation"):
+        raise SetupError(
+            "A team member cannot end in writeString or writePickle, which would start its file "
+            "again for each item. Forward to it, with `>>` or forwardTo, or put it after the team."
+        )
+    for part in parts_of(segment):
+        _refuse_file_writers(part)
 
 
 def _names(members: Sequence[Any], given: Sequence[str]) -> list[str]:

@@ -3,7 +3,8 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import Field, PydanticUserError, ValidationError, create_model
@@ -90,13 +91,13 @@ def text_tool(
 
 
 def as_async(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Any callable as a coroutine function. Blocking ones get a thread; generators give a list."""
+    """Any callable as a coroutine function. Blocking ones get a thread; iterators give a list."""
     if inspect.iscoroutinefunction(function):
         return function
 
     def blocking(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
-        if not inspect.isgenerator(result):
+        if not isinstance(result, Iterator):
             return result
         values: list[Any] = []
         for value in result:
@@ -149,7 +150,11 @@ def _asks_for_deps(hint: Any, deps: Any, tool_name: str) -> bool:
             raise SetupError(f"Tool '{tool_name}' asks for deps. Give the agent `deps=...`.")
         return True
     # Built-in types are left to the model: `deps="acme"` must not fill every `str` parameter.
-    return hint in type(deps).__mro__ and hint.__module__ not in ("builtins", "typing")
+    options = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    return any(
+        option in type(deps).__mro__ and option.__module__ not in ("builtins", "typing")
+        for option in options
+    )
 
 
 def _field(parameter: inspect.Parameter, hint: Any, documented: str | None) -> tuple[Any, Any]:

@@ -2,9 +2,11 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 from jsonschema import Draft202012Validator, FormatChecker, validators
 from pydantic import ValidationError
@@ -19,6 +21,7 @@ Schema = dict[str, Any]
 
 MOST_NESTING = 64
 _MOST_INLINED_NODES = 2000
+_HUGE_EXPONENT = re.compile(r"\d[eE]\+?\d{3}")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _PLAIN_VALUES = ("default", "const", "enum", "examples", "example")
 
@@ -26,6 +29,8 @@ _PLAIN_VALUES = ("default", "const", "enum", "examples", "example")
 def parse_json(text: str) -> Any:
     """Strict JSON: no NaN, no lone surrogates, bounded nesting. Raises ValueError."""
     value = from_json(text, allow_inf_nan=False)
+    if _HUGE_EXPONENT.search(text):
+        json.dumps(value, allow_nan=False)  # 1e999 parses as infinity, which this refuses
     if isinstance(value, dict | list) and text.count("[") + text.count("{") > MOST_NESTING:
         level = [value]
         for _ in range(MOST_NESTING):
@@ -79,7 +84,7 @@ def inline_references(schema: Schema) -> Schema:
 def resolve_pointer(document: Schema, reference: str) -> Schema:
     target: Any = document if reference == "#" or reference.startswith("#/") else None
     for step in reference.split("/")[1:]:
-        step = step.replace("~1", "/").replace("~0", "~")
+        step = unquote(step).replace("~1", "/").replace("~0", "~")
         if isinstance(target, list):
             target = dict(enumerate(target)).get(int(step) if step.isdecimal() else -1)
         else:

@@ -11,6 +11,7 @@ from strands.hooks import BeforeInvocationEvent
 from strands.types.tools import AgentTool
 from strands.vended_plugins.skills import AgentSkills, Skill
 
+from talkpipe_agents.core.config_files import absolute
 from talkpipe_agents.core.decoding import decode_text
 from talkpipe_agents.core.errors import SetupError, ToolError
 from talkpipe_agents.core.text import one_line, unknown_name
@@ -29,7 +30,7 @@ class Skills:
         self._skills: list[Skill] = []
         self._files: list[Path] = []
         for location in locations:
-            for file in _skill_files(location.expanduser()):
+            for file in _skill_files(absolute(location)):
                 self._add(file)
         self._plugin = AgentSkills(list(self._skills))
 

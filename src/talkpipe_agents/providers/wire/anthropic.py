@@ -7,8 +7,8 @@ import anthropic
 from strands.models.anthropic import AnthropicModel
 
 from talkpipe_agents.core.errors import SetupError
-from talkpipe_agents.core.reply import Finish, Reply, ToolCall, Usage
-from talkpipe_agents.providers.base import Reading, Request
+from talkpipe_agents.core.reply import Reply, ToolCall, Usage
+from talkpipe_agents.providers.base import FINISHES, Reading, Request
 from talkpipe_agents.providers.faults import ModelFault
 from talkpipe_agents.providers.transport import Json, Server
 from talkpipe_agents.providers.wire.base import (
@@ -23,19 +23,11 @@ from talkpipe_agents.providers.wire.base import (
 # The API requires a limit. This one is for models that Strands does not know.
 _FALLBACK_MAX_TOKENS = 8192
 _BLOCK_BINDING_BETA = "thinking-binding-controls-2026-08-01"
-_FINISH: dict[str, Finish] = {
-    "end_turn": "complete",
-    "stop_sequence": "complete",
-    "tool_use": "complete",
-    "max_tokens": "truncated",
-    "refusal": "refusal",
-    "model_context_window_exceeded": "context_overflow",
-}
 
 
 class AnthropicProvider(WireProvider):
     def __init__(self, model: str, params: Json) -> None:
-        sdk = configured_sdk(anthropic.AsyncAnthropic, "ANTHROPIC_")
+        sdk = configured_sdk(anthropic.AsyncAnthropic)
         if not sdk.auth_headers:
             raise SetupError("No Anthropic key is set. Run `export ANTHROPIC_API_KEY=...`.")
         self.server = Server(
@@ -116,11 +108,11 @@ class _MessageReading(Reading):
         self._usage.update({k: v for k, v in (usage or {}).items() if v and isinstance(v, int)})
 
     def _finish(self) -> None:
-        if self._stop_reason not in _FINISH:
+        if self._stop_reason not in FINISHES:
             return
         self.finished = True
         reply, usage = self.reply, self._usage
-        reply.finish = _FINISH[self._stop_reason]
+        reply.finish = FINISHES[self._stop_reason]
         read = usage.get("cache_read_input_tokens", 0)
         written = usage.get("cache_creation_input_tokens", 0)
         reply.usage = Usage(

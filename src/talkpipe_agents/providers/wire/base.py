@@ -1,7 +1,6 @@
 """What the four wire protocols have in common."""
 
 import functools
-import os
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -58,15 +57,13 @@ def renamed(params: Json, **names: str) -> Json:
     return {names.get(name, name): value for name, value in params.items()}
 
 
-def configured_sdk(client: Any, prefix: str) -> Any:
+def configured_sdk(client: Any) -> Any:
     """An SDK's client, only to settle the URL, key and headers from its usual variables."""
-    return _client(client, tuple(item for item in os.environ.items() if item[0].startswith(prefix)))
+    import httpx2
 
-
-@functools.lru_cache(maxsize=8)
-def _client(client: Any, variables: object) -> Any:
-    # Making one takes tens of milliseconds, and a script tool makes a new step for each call.
-    return client()
+    # It sends nothing, and setting up a real transport would take a tenth of a second.
+    unused = httpx2.AsyncClient(transport=httpx2.AsyncBaseTransport(), trust_env=False)
+    return client(http_client=unused)
 
 
 @functools.cache

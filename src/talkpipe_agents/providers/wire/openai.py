@@ -44,7 +44,7 @@ class OpenAIProvider(WireProvider):
                 "No OpenAI key is set. Run `export OPENAI_API_KEY=...`; a server of your own "
                 "at OPENAI_BASE_URL may accept any value."
             )
-        sdk = configured_sdk(openai.AsyncOpenAI, "OPENAI_")
+        sdk = configured_sdk(openai.AsyncOpenAI)
         self.server = Server(
             str(sdk.base_url),
             {**sdk.default_headers, **sdk.auth_headers},
