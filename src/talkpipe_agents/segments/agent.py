@@ -171,7 +171,7 @@ class LLMAgent(BoundedStep[Deps]):
         return self.spec.system_prompt or ""
 
     def only_reads(self) -> bool:
-        grants = self._resolved().grants
+        grants = self.runner.grants
         return not (self.links or grants.patterns) and all(tool.read_only for tool in grants.tools)
 
     def _job_for(self, item: Any, subject: Any) -> Job:
@@ -182,7 +182,7 @@ class LLMAgent(BoundedStep[Deps]):
         )
 
     def _new_work(self) -> tuple[Worker, Runner]:
-        runner = self._resolved()
+        runner = self.runner
         if not self.step.spec.cluster or self.step.spec.replay:
             return runner.session(), runner
         if importlib.util.find_spec("ray") is None:
@@ -191,6 +191,7 @@ class LLMAgent(BoundedStep[Deps]):
 
         return Pool(self.step.spec, runner), runner
 
-    def _resolved(self) -> Runner:
+    @property
+    def runner(self) -> Runner:
         self._runner = self._runner or Runner(self.spec, {})
         return self._runner

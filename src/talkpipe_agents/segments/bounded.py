@@ -43,9 +43,9 @@ class BoundedStep(Composable[Deps]):
 
     def explain(self) -> dict[str, Any]:
         """What this step can reach, and its worst case per item, as `explain --json` gives them."""
-        from talkpipe_agents.segments.explain import explain_step
+        from talkpipe_agents.segments.explaining.steps import in_segment
 
-        return explain_step(self)
+        return in_segment(self)[0].entry or {}
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
         """This step as another agent's tool, with one argument, `text`, on the caller's budget."""
@@ -60,7 +60,12 @@ class BoundedStep(Composable[Deps]):
         name = name or re.sub(r"[^A-Za-z0-9_-]+", "_", self.name or "agent")[:64]
         description = description or f"Ask another agent. {self.purpose()[:500]}".strip()
         return text_tool(
-            name, description, "The question or task, in full.", ask, self.only_reads()
+            name,
+            description,
+            "The question or task, in full.",
+            ask,
+            read_only=self.only_reads(),
+            inside=self,
         )
 
     @abstractmethod

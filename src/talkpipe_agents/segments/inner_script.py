@@ -60,23 +60,30 @@ def segments_in(pipeline: ParsedPipeline) -> Iterator[SegmentNode]:
 class InnerScript:
     def __init__(self, text: str, owner: str) -> None:
         self._owner = owner
-        self._parsed = parse(text, owner)
-        self._constants = self._parsed.constants
+        self.parsed = parse(text, owner)
+        self._constants = self.parsed.constants
         self._tools: dict[str, Any] = {}
-        for pipeline in pipelines_in(self._parsed):
+        for pipeline in pipelines_in(self.parsed):
             for segment in segments_in(pipeline):
                 if problem := _mistake_in(segment):
                     raise SetupError(f"In {owner}: {problem}")
 
-    def check(self, outer: RuntimeComponent | None) -> list[Any]:
-        """Take in the outer script's constants and tools, and find every mistake that shows now."""
+    def take_in(self, outer: RuntimeComponent | None) -> None:
+        """The outer script's constants, and the tools that it has defined so far."""
         if outer is not None:
-            self._constants = {**outer.const_store, **self._parsed.constants}
+            self._constants = {**outer.const_store, **self.parsed.constants}
             self._tools = dict(tools_of(outer))
-        runtime = InnerRuntime(self._constants, self._tools, None)
+
+    def runtime(self, caller: Caller | None) -> InnerRuntime:
+        return InnerRuntime(self._constants, self._tools, caller)
+
+    def check(self, outer: RuntimeComponent | None) -> list[Any]:
+        """Finds every mistake that shows before the script runs."""
+        self.take_in(outer)
+        runtime = self.runtime(None)
         try:
             # One pipeline at a time, since compiling a whole script starts its named forks.
-            return [compile_script(pipeline, runtime) for pipeline in pipelines_in(self._parsed)]
+            return [compile_script(pipeline, runtime) for pipeline in pipelines_in(self.parsed)]
         except (CompileError, ValueError) as error:
             raise SetupError(f"In {self._owner}: {error}") from None
 
@@ -85,10 +92,10 @@ class InnerScript:
         pipelines = self.check(outer)
         plain = all(
             isinstance(p, ParsedPipeline) and not (p.fork_source or p.fork_target)
-            for p in self._parsed.pipelines
+            for p in self.parsed.pipelines
         )
         # Only script tools may come first, and they pass items on unchanged.
-        definitions = (s for p in list(pipelines_in(self._parsed))[:-1] for s in segments_in(p))
+        definitions = (s for p in list(pipelines_in(self.parsed))[:-1] for s in segments_in(p))
         if not plain or any(s.operation.name != "scriptTool" for s in definitions):
             raise SetupError(
                 f"The script of {self._owner} must be one pipeline, with no named fork."
@@ -96,7 +103,7 @@ class InnerScript:
         return pipelines[-1]
 
     def compiled(self, caller: Caller | None) -> AbstractSegment[Any, Any]:
-        return compile_script(self._parsed, InnerRuntime(self._constants, self._tools, caller))
+        return compile_script(self.parsed, self.runtime(caller))
 
 
 def _mistake_in(segment: SegmentNode) -> str | None:

@@ -60,10 +60,22 @@ class ScriptTool(ScriptSegment):
         return iter(input_iter)
 
     def as_tool(self) -> Tool:
+        self._script.check(self.runtime)
+        return self.unchecked_tool(self.runtime)
+
+    def unchecked_tool(self, outer: RuntimeComponent | None) -> Tool:
+        """Makes none of the script's segments."""
         spec, script = self._spec, self._script
-        script.check(self.runtime)
+        script.take_in(outer)
         run = functools.partial(_run_script, script)
-        return text_tool(spec.name, spec.description, spec.input_description, run, spec.read_only)
+        return text_tool(
+            spec.name,
+            spec.description,
+            spec.input_description,
+            run,
+            read_only=spec.read_only,
+            inside=script,
+        )
 
 
 def _run_script(script: InnerScript, text: str) -> str:

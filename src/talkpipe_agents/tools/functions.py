@@ -73,7 +73,7 @@ def function_tool(
 
 
 def text_tool(
-    name: str, description: str, hint: str, function: Callable[[str], Any], read_only: bool
+    name: str, description: str, hint: str, function: Callable[[str], Any], **traits: Any
 ) -> Tool:
     """A tool whose one argument is `text`."""
     schema = closed(
@@ -86,7 +86,7 @@ def text_tool(
         schema,
         schema_checker(schema),
         lambda given, _: call(given["text"]),
-        read_only,
+        **traits,
     )
 
 

@@ -61,6 +61,8 @@ class Tool:
     """No timeout counts the time that it takes."""
     in_memory: bool = False
     """It touches only the item's scope, so a resumed item runs it again to rebuild that."""
+    inside: Any = field(default=None, repr=False)
+    """The script, agent or team that it runs, for `explain`."""
     alias: str | None = None
     """What scripts call it, where that differs: `shop.getOrder` for `shop_getOrder`."""
 

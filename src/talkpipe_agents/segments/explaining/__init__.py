@@ -1,0 +1,1 @@
+"""What agent steps can reach and spend, found without running anything."""
