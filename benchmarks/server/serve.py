@@ -73,7 +73,8 @@ class Model:
         ticket, turn = task.ticket_in(seen.prompt), len(seen.results)
         if turn + 1 >= self._turns:
             return task.answer_from(ticket, seen.results)
-        name = sorted(seen.tools)[task.tool_number(ticket, turn, len(seen.tools))]
+        lookups = sorted(name for name in seen.tools if name.startswith("look_up"))
+        name = lookups[task.tool_number(ticket, turn, len(lookups))]
         return Call(f"call_{ticket}_{turn}", name, {"ticket": ticket})
 
 
