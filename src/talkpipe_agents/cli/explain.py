@@ -7,71 +7,83 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from talkpipe.pipe.core import RuntimeComponent
 from talkpipe.util.config import load_module_file, load_script
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import as_text, one_line, printable
-from talkpipe_agents.segments.explaining.steps import in_script
-from talkpipe_agents.segments.inner_script import parse
+from talkpipe_agents.segments.explain import explain_script
 
 _FORMAT = 1
+_SETTINGS = (
+    *("bind", "folder", "hosts", "skills", "skill_folders", "approve", "multi_turn"),
+    *("journal", "replay", "cluster", "workers", "budget_tokens", "budget_usd"),
+)
 
 
 def run(options: argparse.Namespace) -> None:
-    try:
-        with contextlib.redirect_stdout(sys.stderr):  # a module's prints must not spoil the JSON
-            for file in options.load_module:
-                load_module_file(file, fail_on_missing=True)
-        text = load_script(options.script).removeprefix("\ufeff")
-    except (ImportError, OSError, ValueError) as error:
-        raise SetupError(one_line(str(error))) from None
-    found = in_script(parse(text, "this command"), RuntimeComponent())
-    steps = [each.entry for each in found if each.entry]
+    with contextlib.redirect_stdout(sys.stderr):  # a module's prints must not spoil the JSON
+        steps = explain_script(_load(options))
     if options.json:
         print(json.dumps({"format": _FORMAT, "steps": steps}, indent=2))
     else:
-        lines = map(printable, _step_lines(steps, ""))
-        print("\n".join(lines) or "This script has no agent step.")
+        print("\n".join(map(printable, _step_lines(steps))) or "This script has no agent step.")
 
 
-def _step_lines(steps: list[dict[str, Any]], indent: str) -> Iterator[str]:
+def _load(options: argparse.Namespace) -> str:
+    try:
+        for file in options.load_module:
+            load_module_file(file, fail_on_missing=True)
+        return load_script(options.script).removeprefix("\ufeff")
+    except (ImportError, OSError, ValueError) as error:
+        raise SetupError(one_line(str(error))) from None
+
+
+def _step_lines(steps: list[dict[str, Any]]) -> Iterator[str]:
     for number, step in enumerate(steps, 1):
         title = f"{step['source']} {step['model']}" if step["kind"] == "agent" else step["mode"]
-        yield f"{indent}{step['kind'].capitalize()} {step['name'] or number}: {title}"
-        inner = indent + "  "
-        for name, tool in step.get("tools", {}).items():
-            approval = ", needs approval" * tool["needs_approval"]
-            yield f"{inner}tool {name}: {'WRITES' if tool['writes'] else 'read-only'}{approval}"
-            yield from _stage_lines(tool, inner + "  ")
-        for name, member in step.get("members", {}).items():
-            yield f"{inner}member {name}"
-            yield from _stage_lines(member, inner + "  ")
-        for name, server in step.get("servers", {}).items():
-            grants, config = as_text(server["grants"]), as_text(server["config"])
-            yield f"{inner}server {name}: grants {grants} of {config}"
-        for setting in (
-            "bind",
-            "folder",
-            "hosts",
-            "skills",
-            "approve",
-            "multi_turn",
-            "journal",
-            "cluster",
-        ):
-            if step.get(setting):
-                yield f"{inner}{setting}: {as_text(step[setting])}"
-        yield from (f"{inner}{k}: {v}" for k, v in step.get("run_budget", {}).items() if v)
-        worst = step["worst_case_per_item"]
-        yield (
-            f"{inner}worst case per item: {worst['model_calls']} model calls, "
-            f"{worst['tool_calls']} tool calls, {worst['tokens']} tokens, "
-            f"{worst['cost_usd']} dollars. {worst.get('note', '')}"
-        ).rstrip()
+        yield f"{step['kind'].capitalize()} {step['name'] or number}: {title}"
+        yield from _indented(_reach_lines(step))
+        yield from _indented(_worst_case_lines(step["worst_case_per_item"]))
 
 
-def _stage_lines(holder: dict[str, Any], indent: str) -> Iterator[str]:
-    if "segments" in holder:
-        yield f"{indent}runs {' | '.join(holder['segments'])}"
-        yield from _step_lines(holder["steps"], indent)
+def _reach_lines(step: dict[str, Any]) -> Iterator[str]:
+    for name, tool in step.get("tools", {}).items():
+        approval = ", needs approval" * tool["needs_approval"]
+        yield f"tool {name}: {'WRITES' if tool['writes'] else 'read-only'}{approval}"
+        yield from _indented(_inner_lines(tool))
+    for name, member in step.get("members", {}).items():
+        yield f"member {name}"
+        yield from _indented(_inner_lines(member))
+    for name, server in step.get("servers", {}).items():
+        warning = ", MAY WRITE" * server["may_write"]
+        yield f"server {name}: grants {_shown(server['grants'])}{warning}"
+        yield f"  {as_text(server['config'])}"
+    settings = step | step["run_budget"]
+    yield from (f"{name}: {_shown(settings[name])}" for name in _SETTINGS if settings.get(name))
+
+
+def _inner_lines(holder: dict[str, Any]) -> Iterator[str]:
+    if holder.get("segments"):
+        yield f"runs {', '.join(holder['segments'])}"
+        yield from _step_lines(holder["steps"])
+
+
+def _worst_case_lines(worst: dict[str, Any]) -> Iterator[str]:
+    def figure(name: str, form: str = ",") -> str:
+        value = "unknown" if worst[name] is None else worst[name]
+        return value if isinstance(value, str) else format(value, form)
+
+    yield (
+        f"worst case per item: {figure('model_calls')} model calls, "
+        f"{figure('tool_calls')} tool calls, {figure('tokens')} tokens, "
+        f"{figure('cost_usd', ',.4f')} dollars"
+    )
+    yield from _indented(iter(worst["notes"]))
+
+
+def _shown(value: Any) -> str:
+    return ", ".join(value) if isinstance(value, list) else as_text(value)
+
+
+def _indented(lines: Iterator[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)

@@ -1,0 +1,143 @@
+"""What one agent or team can reach, given what is inside its tools or members."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from talkpipe_agents.core.secrets import remember_environment_secrets, remember_secrets_in, scrub
+from talkpipe_agents.core.spec import AgentSpec, RunSpec
+from talkpipe_agents.runner.grants import Grants, held_tools
+from talkpipe_agents.segments.agent import LLMAgent
+from talkpipe_agents.segments.explain.flow import Entry, Flow, Stage, Step
+from talkpipe_agents.segments.explain.worst_case import WorstCase, added, of_agent
+from talkpipe_agents.segments.team import Team
+from talkpipe_agents.tools.shipped import GROUPS, SHIPPED_NAMES
+from talkpipe_agents.tools.sources.granting import patterns_for
+from talkpipe_agents.tools.sources.utcp.config import without_credentials
+from talkpipe_agents.tools.toolbox import Toolbox
+
+_FILE_TOOLS = {*GROUPS["files"], "write_file"}
+
+
+def agent_stage(agent: LLMAgent[Any], inside: Mapping[str, Flow]) -> Stage:
+    """`inside` has what each script tool, and each agent or team used as a tool, runs."""
+    spec, run, grants = agent.spec, agent.step.spec, agent.runner.grants
+    remember_environment_secrets()
+    remember_secrets_in(spec.model_params)
+    tools = _tools(spec, grants, inside)
+    has_folder = spec.root or tools.keys() & _FILE_TOOLS
+    reach = {
+        "kind": "agent",
+        "name": spec.name,
+        "source": spec.source,
+        "model": spec.model,
+        "tools": tools,
+        "servers": _servers(grants),
+        "bind": dict(sorted(spec.bind.items())),
+        "folder": (spec.root or Path()).as_posix() if has_folder else None,
+        "hosts": _hosts(spec, "fetch_url" in tools),
+        "skills": sorted(grants.skills.folders) if grants.skills else [],
+        "skill_folders": sorted(folder.as_posix() for folder in spec.skills),
+        "approve": sorted(spec.approve),
+        "multi_turn": run.multi_turn,
+        "journal": run.journal.as_posix() if run.journal else None,
+        "replay": run.replay,
+        "cluster": without_credentials(run.cluster) if run.cluster else None,
+        "workers": run.workers or None,
+        "run_budget": _run_budget(run),
+    }
+    stages = _stages_of(inside[name] for name in sorted(inside))
+    worst = of_agent(spec, bool(tools or grants.sources), _specs_in(stages))
+    skill_tools = grants.skills.tools() if grants.skills else []
+    ours = {*SHIPPED_NAMES, *inside, *(tool.name for tool in skill_tools)}
+    trusted = [*(tools.keys() - ours), *(source.name for source in grants.sources)]
+    return _stage("llmAgent", reach, worst, stages, [spec], trusted)
+
+
+def team_stage(team: Team[Any], members: Mapping[str, Flow]) -> Stage:
+    reach = {
+        "kind": "team",
+        "name": team.name,
+        "mode": team.mode,
+        "members": {name: flow.as_json() for name, flow in members.items()},
+        "run_budget": _run_budget(team.step.spec),
+    }
+    stages = _stages_of(members.values())
+    cases = [
+        WorstCase().noting(
+            f"In a member, {stage.repeated_by} may send an agent many items for one."
+        )
+        if stage.repeated_by
+        else stage.step.worst
+        for stage in stages
+        if stage.step
+    ]
+    return _stage("agentTeam", reach, added(cases).noting("A team adds up its members."), stages)
+
+
+def _stage(
+    name: str,
+    reach: Entry,
+    worst: WorstCase,
+    inner: Sequence[Stage],
+    own_specs: Sequence[AgentSpec] = (),
+    own_trusted: Sequence[str] = (),
+) -> Stage:
+    uncounted = tuple(sorted({each for stage in inner for each in stage.uncounted}))
+    trusted = tuple(sorted({*own_trusted, *(each for stage in inner for each in stage.trusted)}))
+    if uncounted:
+        worst = WorstCase().noting(
+            f"The model calls of these cannot be counted: {', '.join(uncounted)}."
+        )
+    elif trusted:
+        worst = worst.noting(f"Assumes that these call no model: {', '.join(trusted)}.")
+    return Stage(name, Step(reach, worst), (*own_specs, *_specs_in(inner)), uncounted, trusted)
+
+
+def _stages_of(flows: Iterable[Flow]) -> list[Stage]:
+    return [stage for flow in flows for stage in flow.stages]
+
+
+def _specs_in(stages: Iterable[Stage]) -> list[AgentSpec]:
+    return [spec for stage in stages for spec in stage.specs]
+
+
+def _tools(spec: AgentSpec, grants: Grants, inside: Mapping[str, Flow]) -> Entry:
+    # A server's tools are known only once it is open.
+    outside = tuple(f"{source.name}{join}" for source in grants.sources for join in "._")
+    held = held_tools(Toolbox(grants.tools), (n for n in spec.approve if not n.startswith(outside)))
+    return {
+        tool.name: {"writes": not tool.read_only, "needs_approval": tool.name in held}
+        | (inside[tool.name].as_json() if tool.name in inside else {})
+        for tool in sorted(grants.tools, key=lambda tool: tool.name)
+    }
+
+
+def _servers(grants: Grants) -> Entry:
+    servers = {}
+    for source in sorted(grants.sources, key=lambda source: source.name):
+        patterns = sorted(patterns_for(source, grants.patterns))
+        servers[source.name] = {
+            "config": source.describe(),
+            "grants": patterns or "read-only tools",
+            "may_write": bool(patterns),
+        }
+    return servers
+
+
+def _hosts(spec: AgentSpec, fetches: bool) -> list[str] | str | None:
+    if spec.allow_hosts is not None:
+        return sorted(spec.allow_hosts)
+    return "any public host" if fetches else None
+
+
+def _run_budget(run: RunSpec) -> Entry:
+    return {"budget_tokens": run.budget_tokens or None, "budget_usd": run.budget_usd or None}
+
+
+def scrubbed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {scrub(key): scrubbed(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [scrubbed(each) for each in value]
+    return scrub(value) if isinstance(value, str) else value
