@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import types
 from pathlib import Path
 
 import psutil
@@ -78,6 +79,17 @@ def test_a_tool_that_cannot_be_sent_is_named_before_the_run(agent, server):
     with pytest.raises(SetupError, match=r"Tool 'guarded' cannot be sent.*lock"):
         list(agent(tools=[guarded])(NUMBERS))
     assert server.requests == []
+
+
+def test_a_registered_tool_that_workers_cannot_import_matters_only_if_granted(agent, monkeypatch):
+    module = types.ModuleType("only_on_the_driver")
+    exec("def driver_only(text: str): return text", module.__dict__)
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    register_agent_tool(module.driver_only)
+    same = make_script_tool("same", "d", "| copy")
+    assert list(agent(tools=[same], workers=1)(["a"])) == ["a"]
+    with pytest.raises(SetupError, match="only_on_the_driver"):
+        list(agent(tools=["driver_only"], workers=1)(["a"]))
 
 
 def test_deaths_lose_no_item_and_repeat_no_write(agent, tmp_path):

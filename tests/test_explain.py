@@ -7,7 +7,6 @@ from talkpipe.pipe.fork import fork
 
 from talkpipe_agents import LLMAgent, Team, make_script_tool
 from talkpipe_agents.cli import main
-from talkpipe_agents.segments.explain import explain_step
 
 MINI = 'source="openai", model="gpt-4o-mini"'
 AGENT = f"llmAgent[{MINI}]"
@@ -59,7 +58,7 @@ def test_reach_and_worst_case_and_the_same_from_python(explain, tmp_path):
         bind={"pay.customer": "id"}, allow_hosts=["example.com"], journal="run.db",
         model_params={"max_tokens": 1000},
     )  # fmt: skip
-    assert explain_step(same) == step
+    assert same.explain() == step
 
 
 def test_nothing_is_made_or_run_and_nested_steps_are_found(explain):
@@ -132,7 +131,7 @@ def test_a_script_tool_shows_its_source(explain):
 def test_a_team_is_the_same_from_python(explain):
     (team,) = explain(f"""| agentTeam[members=['| llmAgent[{MINI}, name="a"]', '| {AGENT}']]""")
     same = LLMAgent("gpt-4o-mini", "openai", name="a") & LLMAgent("gpt-4o-mini", "openai")
-    assert explain_step(same) == team and list(team["members"]) == ["a", "member_2"]
+    assert same.explain() == team and list(team["members"]) == ["a", "member_2"]
 
 
 @pytest.mark.parametrize(
@@ -185,7 +184,7 @@ def test_a_member_that_may_repeat_an_agent_is_unbounded(explain, member, calls):
     ],
 )
 def test_the_worst_case_and_its_reason(step, expected, note):
-    entry = explain_step(step())
+    entry = step().explain()
     assert figures(entry) == expected
     assert note in " ".join(entry["worst_case_per_item"]["notes"])
 

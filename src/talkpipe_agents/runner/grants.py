@@ -56,7 +56,7 @@ class Grants:
         outside = tuple(f"{source.name}{join}" for source in self.sources for join in "._")
         checked = Toolbox(tools, (key for key in spec.bind if not key.startswith(outside)))
         self.tools = list(checked.tools.values())
-        held_tools(checked, (name for name in spec.approve if not name.startswith(outside)))
+        self.held = held_tools(checked, (n for n in spec.approve if not n.startswith(outside)))
 
 
 def held_tools(toolbox: Toolbox, approve: Iterable[str]) -> set[str]:

@@ -43,9 +43,9 @@ class BoundedStep(Composable[Deps]):
 
     def explain(self) -> dict[str, Any]:
         """What this step can reach, and its worst case per item, as `explain --json` gives them."""
-        from talkpipe_agents.segments.explaining.steps import in_segment
+        from talkpipe_agents.segments.explain import explain_step
 
-        return in_segment(self)[0].entry or {}
+        return explain_step(self)
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
         """This step as another agent's tool, with one argument, `text`, on the caller's budget."""

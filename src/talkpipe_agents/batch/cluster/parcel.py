@@ -32,6 +32,7 @@ def _dumps(value: Any) -> bytes:
 @dataclass(frozen=True)
 class Parcel:
     step: bytes
+    other_tools: dict[str, bytes]
     folder: str
     import_path: list[str]
 
@@ -46,6 +47,9 @@ class Parcel:
                 f"A worker cannot load this step's tools ({one_line(describe(error))}). Install "
                 "what they import on every machine."
             ) from None
+        for name, tool in self.other_tools.items():
+            with contextlib.suppress(Exception):  # a step that names it reports it as unknown
+                tools.registered[name] = cloudpickle.loads(tool)
         tools.registered.update(registered)
         models.sources.update(sources)
         return Runner(spec, script_tools)
@@ -60,8 +64,8 @@ def packed(runner: Runner) -> Parcel:
             )
     needed: dict[str, Any] = {"deps": spec.deps, "output_format": spec.output_format}
     needed[f"Source '{spec.source}'"] = models.added_sources().get(spec.source)
-    for reference in spec.tools:
-        name = reference if isinstance(reference, str) else tools.name_of(reference)
+    names = [ref if isinstance(ref, str) else tools.name_of(ref) for ref in spec.tools]
+    for name, reference in zip(names, spec.tools, strict=True):
         needed[f"Tool '{name}'"] = [
             reference,
             tools.registered.get(name),
@@ -75,8 +79,12 @@ def packed(runner: Runner) -> Parcel:
             )
     # Script tools may name any of these, so all that can travel do.
     extras = (runner.script_tools, tools.registered, models.added_sources())
-    sendable = [{k: v for k, v in found.items() if not _why_unsendable(v)} for found in extras]
-    return Parcel(_dumps((spec, *sendable)), os.getcwd(), sys.path)
+    script_tools, registered, sources = (
+        {k: v for k, v in found.items() if not _why_unsendable(v)} for found in extras
+    )
+    # Packed apart, so that a worker which lacks their modules can still run this step.
+    others = {name: _dumps(registered.pop(name)) for name in set(registered) - set(names)}
+    return Parcel(_dumps((spec, script_tools, registered, sources)), others, os.getcwd(), sys.path)
 
 
 def _why_unsendable(value: Any) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from talkpipe_agents.core.secrets import remember_environment_secrets, remember_secrets_in, scrub
 from talkpipe_agents.core.spec import AgentSpec, RunSpec
-from talkpipe_agents.runner.grants import Grants, held_tools
+from talkpipe_agents.runner.grants import Grants
 from talkpipe_agents.segments.agent import LLMAgent
 from talkpipe_agents.segments.explain.flow import Entry, Flow, Stage, Step
 from talkpipe_agents.segments.explain.worst_case import WorstCase, added, of_agent
@@ -14,7 +14,6 @@ from talkpipe_agents.segments.team import Team
 from talkpipe_agents.tools.shipped import GROUPS, SHIPPED_NAMES
 from talkpipe_agents.tools.sources.granting import patterns_for
 from talkpipe_agents.tools.sources.utcp.config import without_credentials
-from talkpipe_agents.tools.toolbox import Toolbox
 
 _FILE_TOOLS = {*GROUPS["files"], "write_file"}
 
@@ -24,7 +23,7 @@ def agent_stage(agent: LLMAgent[Any], inside: Mapping[str, Flow]) -> Stage:
     spec, run, grants = agent.spec, agent.step.spec, agent.runner.grants
     remember_environment_secrets()
     remember_secrets_in(spec.model_params)
-    tools = _tools(spec, grants, inside)
+    tools = _tools(grants, inside)
     has_folder = spec.root or tools.keys() & _FILE_TOOLS
     reach = {
         "kind": "agent",
@@ -102,12 +101,9 @@ def _specs_in(stages: Iterable[Stage]) -> list[AgentSpec]:
     return [spec for stage in stages for spec in stage.specs]
 
 
-def _tools(spec: AgentSpec, grants: Grants, inside: Mapping[str, Flow]) -> Entry:
-    # A server's tools are known only once it is open.
-    outside = tuple(f"{source.name}{join}" for source in grants.sources for join in "._")
-    held = held_tools(Toolbox(grants.tools), (n for n in spec.approve if not n.startswith(outside)))
+def _tools(grants: Grants, inside: Mapping[str, Flow]) -> Entry:
     return {
-        tool.name: {"writes": not tool.read_only, "needs_approval": tool.name in held}
+        tool.name: {"writes": not tool.read_only, "needs_approval": tool.name in grants.held}
         | (inside[tool.name].as_json() if tool.name in inside else {})
         for tool in sorted(grants.tools, key=lambda tool: tool.name)
     }

@@ -1,1 +1,0 @@
-"""What agent steps can reach and spend, found without running anything."""
