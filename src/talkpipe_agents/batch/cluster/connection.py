@@ -15,6 +15,7 @@ os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 
 import ray
 from ray._private import ray_constants
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import describe, one_line
@@ -55,6 +56,16 @@ class _Cluster:
 
     def cpus(self) -> int:
         return int(ray.cluster_resources().get("CPU", 1))
+
+    def node_for(self, place: int) -> NodeAffinitySchedulingStrategy:
+        """Machines in turn, while they have CPUs. Ray's SPREAD may put all workers on one."""
+        alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        turns = sorted(
+            (turn, node["NodeID"])
+            for node in alive
+            for turn in range(int(node["Resources"].get("CPU", 0)))
+        ) or [(0, node["NodeID"]) for node in alive]
+        return NodeAffinitySchedulingStrategy(turns[place % len(turns)][1], soft=True)
 
     def _request(self, action: Callable[[], None]) -> Future[None]:
         done: Future[None] = Future()

@@ -9,6 +9,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from talkpipe_agents.batch.cluster.connection import cluster
 from talkpipe_agents.batch.cluster.parcel import Parcel
 from talkpipe_agents.batch.cluster.worker import Message, RayWorker
 from talkpipe_agents.core.errors import AgentError, SetupError
@@ -22,7 +23,8 @@ from talkpipe_agents.runner.logs import notify, with_logging
 _START_SECONDS = 120
 _STOP_SECONDS = 6
 # Ray's own restarts and retries stay off: they would repeat a tool's side effects.
-_Actor = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(RayWorker)
+# An actor that asks for no resource at all is put on a random machine.
+_Actor = ray.remote(num_cpus=0, memory=2**20)(RayWorker)
 
 
 class WorkerDied(Exception):
@@ -41,11 +43,12 @@ class _Remote:
 
 
 class Link:
-    def __init__(self, parcel: Parcel) -> None:
+    def __init__(self, parcel: Parcel, place: int = 0) -> None:
         self.load = 0
         self.is_dead = False
         self.started = Once(self._start)
         self._parcel = parcel
+        self._place = place
         self._actor: Any = None
         self._jobs: dict[int, _Remote] = {}
         self._numbers = itertools.count(1)
@@ -72,7 +75,8 @@ class Link:
         self._end()
 
     async def _start(self) -> None:
-        self._actor = _Actor.remote()
+        node = await asyncio.to_thread(cluster.node_for, self._place)
+        self._actor = _Actor.options(scheduling_strategy=node).remote()
         try:
             async with asyncio.timeout(_START_SECONDS):
                 await self._actor.start.remote(self._parcel)

@@ -68,7 +68,7 @@ class Pool:
         await asyncio.wrap_future(cluster.join(str(self._spec.cluster)))
         cpus = cluster.cpus()
         count = min(self._spec.workers or cpus, self._spec.concurrency)
-        self._links = [Link(self._parcel) for _ in range(count)]
+        self._links = [Link(self._parcel, place) for place in range(count)]
         await asyncio.gather(*(link.started.get() for link in self._links))
 
     async def _despite_deaths(self, job: Job, supervisor: Supervisor) -> Outcome:
@@ -92,5 +92,5 @@ class Pool:
         for index, link in enumerate(self._links):
             if link.is_dead:
                 logger.warning("A Ray worker died. It is replaced, and its items go on.")
-                self._links[index] = Link(self._parcel)
+                self._links[index] = Link(self._parcel, index)
         return min(self._links, key=lambda link: link.load)
