@@ -14,16 +14,17 @@ from talkpipe.pipe.io import dumpsJsonl
 from talkpipe_agents import LLMAgent, register_agent_tool
 
 ORDERS = {"A-100": "in transit", "A-101": "delivered", "A-102": "delivered"}
+TEAMS = {"delivery": "shipping", "billing": "accounts", "damage": "returns"}
 
 
 @register_agent_tool(read_only=True)
-def order_status(order: str) -> str:
-    """Look up the status of this ticket's order."""
-    return ORDERS.get(order, "unknown")
+def route(order: str, topic: Literal["delivery", "billing", "damage"]) -> dict:
+    """Find the team for a ticket's topic, and the status of its order."""
+    return {"team": TEAMS[topic], "order_status": ORDERS.get(order, "unknown")}
 
 
 class Triage(BaseModel):
-    topic: Literal["delivery", "billing", "damage", "other"]
+    team: Literal["shipping", "accounts", "returns"]
     order_status: Literal["in transit", "delivered", "unknown"]
 
 
@@ -31,14 +32,15 @@ def triage(file, source="local", model=None):
     agent = LLMAgent(
         model,
         source,
-        "Look up the status of the order, then classify the support ticket.",
+        "Call route with the topic of the support ticket, then give its result.",
         field="body",
         set_as="triage",
         record_as="run",
         output_format=Triage,
-        tools=[order_status],
+        tools=[route],
         # The order comes from the row, so no ticket can talk the agent into reading another.
-        bind={"order_status.order": "order"},
+        bind={"route.order": "order"},
+        max_turns=4,
         concurrency=8,
         on_error="keep",
         budget_tokens=200_000,
