@@ -40,6 +40,8 @@ class ModelServer:
             for name, value in os.environ.items()
             if not (name.upper().startswith(_FOREIGN_PREFIXES) or name.upper().endswith("_PROXY"))
         }
+        # Or every start would compile every module, which an installed package does not.
+        inherited.pop("PYTHONDONTWRITEBYTECODE", None)
         return inherited | {
             "PYTHONPATH": str(ROOT),
             "BENCHMARK_SERVER_URL": self.url,
