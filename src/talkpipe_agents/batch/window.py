@@ -14,6 +14,7 @@ from talkpipe_agents.core.errors import AgentError
 from talkpipe_agents.core.loop import agent_loop, closers, on_agent_loop, refuse_to_block_the_loop
 
 _BUFFER_PER_SLOT = 16
+_HOLD_BACK_SECONDS = 0.02
 _INTERRUPTED_CLOSE_SECONDS = 0.5
 
 
@@ -51,7 +52,8 @@ class Window:
         self._context = contextvars.copy_context()
         self._to_start: deque[Slot] = deque()
         self._start_is_scheduled = False
-        self._finished: SimpleQueue[Slot] = SimpleQueue()
+        self._held_back: list[Slot] = []
+        self._finished: SimpleQueue[list[Slot]] = SimpleQueue()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._running = 0
         self._lanes = 0
@@ -114,23 +116,28 @@ class Window:
             # Waking the loop is costly, and a busy lane will come for the item anyway.
             if self._lanes < self._concurrency and not self._start_is_scheduled:
                 self._start_is_scheduled = True
-                self._loop.call_soon_threadsafe(self._start_all, context=self._context)
+                self._loop.call_soon_threadsafe(self._start_lane, context=self._context)
         return slot
 
     def _collect(self, block: bool) -> None:
         while block or not self._finished.empty():
             try:
                 # Waking now and then lets Ctrl-C through on Windows too.
-                slot = self._finished.get(timeout=0.25)
+                slots = self._finished.get(timeout=0.25)
             except Empty:
                 continue
-            block, slot.work = False, None
-            self._running -= 1
-            self._on_finish(slot)
+            block = False
+            for slot in slots:
+                slot.work = None
+                self._running -= 1
+                self._on_finish(slot)
 
-    def _start_all(self) -> None:
+    def _start_lane(self) -> None:
+        """One for each pass of the loop, so that the first request need not wait for the last."""
         self._start_is_scheduled = False
-        while self._to_start and self._lanes < self._concurrency:
+        if self._to_start and self._lanes < self._concurrency:
+            self._start_is_scheduled = True
+            self._loop.call_soon(self._start_lane)
             self._lanes += 1
             task = self._loop.create_task(self._lane(self._to_start.popleft()))
             self._tasks.add(task)
@@ -140,11 +147,24 @@ class Window:
         """Starts an item in the same step that frees the last, which keeps the collector quiet."""
         while slot:
             await self._work_on(slot)
-            self._finished.put(slot)
+            self._hand_back(slot)
             # Count the lane as free before looking, so that no item can arrive unnoticed.
             self._lanes -= 1
             slot = self._to_start.popleft() if self._to_start else None
             self._lanes += slot is not None
+
+    def _hand_back(self, slot: Slot) -> None:
+        """Waking the calling thread is costly, so while there is input to go on with, it waits."""
+        self._held_back.append(slot)
+        if not self._to_start:
+            self._release()
+        elif len(self._held_back) == 1:
+            self._loop.call_later(_HOLD_BACK_SECONDS, self._release)
+
+    def _release(self) -> None:
+        if self._held_back:
+            slots, self._held_back = self._held_back, []
+            self._finished.put(slots)
 
     async def _work_on(self, slot: Slot) -> None:
         try:

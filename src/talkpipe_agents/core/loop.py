@@ -4,12 +4,14 @@ import asyncio
 import atexit
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 from talkpipe_agents.core.errors import AgentError
+from talkpipe_agents.core.selector import DepthFirstSelector
 from talkpipe_agents.core.threads import DaemonThreads, idle_threads
 
 T = TypeVar("T")
@@ -27,10 +29,16 @@ def agent_loop() -> asyncio.AbstractEventLoop:
     global _loop
     with _starting:
         if _loop is None:
-            _loop = asyncio.new_event_loop()
+            _loop = _new_loop()
             _loop.set_default_executor(DaemonThreads())
             threading.Thread(target=_serve, args=[_loop], name=_THREAD_NAME, daemon=True).start()
         return _loop
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":  # its selector loop cannot start a program
+        return asyncio.new_event_loop()
+    return asyncio.SelectorEventLoop(DepthFirstSelector())
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:

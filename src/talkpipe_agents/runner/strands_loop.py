@@ -103,13 +103,13 @@ class AgentLoop:
         """Afterwards the agent holds nothing of the item, unless a tool has been lent it."""
         self._item, agent = item, self._agent
         item.scope.agent = agent
-        agent.event_loop_metrics.reset_usage_metrics()
         item.say("user", item.job.question)
         span = agent.trace_span = agent.tracer.start_agent_span(
             item.exchange, item.name or "llmAgent", self._model_id
         )
         try:
             while not (item.answered or item.ending):
+                agent.event_loop_metrics.reset_usage_metrics()
                 async with contextlib.aclosing(event_loop_cycle(agent, {})) as events:
                     async for _ in events:
                         pass
@@ -118,6 +118,7 @@ class AgentLoop:
                     {"role": m["role"], "content": m["content"]} for m in agent.messages[:2]
                 ]
                 agent.messages.clear()
+                agent.event_loop_metrics = EventLoopMetrics()
                 if item.reask:
                     item.say("user", item.reask)
                     item.reask = None
@@ -128,7 +129,7 @@ class AgentLoop:
                 agent.tracer.end_agent_span(span)
         if isinstance(item.ending, Stop) and item.exchange[-1]["role"] == "user":
             item.say("assistant", item.ending.notice)
-        agent.event_loop_metrics, agent.trace_span = EventLoopMetrics(), None
+        agent.trace_span = None
         del self._item
 
     async def _model_call(self, *_: Any) -> AsyncGenerator[Any, None]:
