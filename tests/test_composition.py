@@ -311,3 +311,38 @@ def test_an_inner_agents_set_up_mistake_is_not_for_the_model_to_mend(server):
     inner = LLMAgent("m", "ollama", name="inner", tools=["think"], approve=["think"])
     with pytest.raises(SetupError, match="nobody to ask"):
         LLMAgent("m", "ollama", tools=[inner]).run("q")
+
+
+def test_a_function_in_a_sequential_team_gets_the_item_and_may_ask_for_the_answers(agent, server):
+    def total(item, answers):
+        return item + sum(answers.values())
+
+    team = Team([lambda n: n + 1, lambda n: n * 2, total, str | agent("a")], mode="sequential")
+    assert list(team.run(3).value.values())[:3] == [4, 6, 13]
+    assert server.requests[0].questions == [
+        '3\n\nThe answers so far: {"member_1":4,"member_2":6,"total":13}'
+    ]
+
+
+def test_a_generator_gives_a_list(agent):
+    def words(text):
+        yield from text.split()
+
+    async def again(found):
+        for word in found:
+            yield word
+
+    assert list((step(words) | again | agent("a"))(["x y"])) == ['a(["x","y"])']
+
+
+def test_a_file_writer_is_never_started_over_what_was_forwarded_to_it(agent):
+    writer, a, b = io.writeString(fname="out.txt"), agent("a"), agent("b")
+    connection = a >> writer
+    a >> writer
+    with pytest.raises(SetupError, match="Two steps"):
+        b >> writer
+    with pytest.raises(SetupError, match="one stream"):
+        a.run("x")
+    connection.disconnect()
+    list((b >> writer)(["x", "y"]))
+    assert Path("out.txt").read_text() == "b(x)\nb(y)\n"

@@ -41,8 +41,8 @@ class Allowance:
         self._admission = asyncio.Lock()
 
     def resume(self, spent: float, largest_call: float) -> None:
-        self.spent = spent
-        if largest_call and self._largest_call is None:
+        self.spent += spent
+        if largest_call > (self._largest_call or 0):
             self._largest_call = self._largest_surprise = largest_call
 
     def amount(self, usage: Usage) -> float:

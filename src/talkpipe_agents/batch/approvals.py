@@ -9,7 +9,7 @@ from talkpipe_agents.core.secrets import scrub
 from talkpipe_agents.core.spec import RunSpec
 from talkpipe_agents.core.terminal import ask_on_terminal, somebody_is_there
 from talkpipe_agents.core.text import as_text, describe, one_line, printable
-from talkpipe_agents.runner.logs import item_label
+from talkpipe_agents.runner.logs import item_label, logger
 from talkpipe_agents.tools.functions import as_async
 
 
@@ -30,7 +30,14 @@ class Approvals:
     async def decide(self, call: ToolCalled) -> bool | None:
         """None leaves the call waiting in the journal."""
         decision = await (self._ask_code(call) if self._approver else self._ask_person(call))
-        return decision if self._can_wait else bool(decision)
+        if decision is None and not self._can_wait:
+            logger.warning(
+                "%s: nobody decided on %s, and there is no journal to wait in, so it is denied.",
+                item_label(call.item, call.agent),
+                call.name,
+            )
+            return False
+        return decision
 
     async def _ask_code(self, call: ToolCalled) -> bool | None:
         assert self._approver is not None

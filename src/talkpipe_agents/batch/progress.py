@@ -17,9 +17,9 @@ _MESSAGE_SECONDS = 1.0
 
 class Progress:
     def __init__(
-        self, setting: bool | Callable[[str], object] | None, name: str | None, total: int | None
+        self, setting: bool | Callable[[str], object] | None, name: str, total: int | None
     ) -> None:
-        self._name = name or "llmAgent"
+        self._name = name
         self._total = total
         self._items = self._failed = self._capped = self._tokens = 0
         self._cost: float | None = None
@@ -37,7 +37,7 @@ class Progress:
         self._failed += outcome.failed
         self._capped += outcome.capped
         self._tokens += outcome.input_tokens + outcome.output_tokens
-        if outcome.turns and outcome.cost_usd is not None:
+        if outcome.input_tokens and outcome.cost_usd is not None:
             self._cost = (self._cost or 0) + outcome.cost_usd
         now = time.monotonic()
         if now < self._next_update or self._items < self._fewest_items or is_asking():

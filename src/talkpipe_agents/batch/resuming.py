@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from talkpipe_agents.core.errors import ReplayError
+from talkpipe_agents.core.errors import ReplayError, SetupError
 from talkpipe_agents.core.job import Job, Worker
 from talkpipe_agents.core.outcome import Outcome
-from talkpipe_agents.core.secrets import remember_environment_secrets
+from talkpipe_agents.core.secrets import remember_environment_secrets, scrub
 from talkpipe_agents.core.spec import RunSpec
 from talkpipe_agents.core.text import one_line
 from talkpipe_agents.journal.step_journal import Entry, StepJournal
@@ -39,6 +39,7 @@ class Resuming:
         self._runner = runner
         self._occurrences: Counter[bytes] = Counter()
         self._given_back: dict[bytes, list[int]] = {}
+        self._wrote_before: dict[str, list[bytes]] = {}
 
     async def open(self, worker: Worker, shared_prompt: str) -> StepJournal:
         spec, runner = self._spec, self._runner
@@ -46,10 +47,15 @@ class Resuming:
         remember_environment_secrets()
         shape = shape_of(runner.spec, runner.grants)
         shape["shared_prompt"] = digest(shared_prompt) if shared_prompt else None
+        if spec.multi_turn:
+            shape["multi_turn"] = True
         has_servers = runner.grants.sources and not spec.replay
         shape[OUTSIDE_TOOLS] = await worker.outside_tools() if has_servers else {}
         # Not on a thread: a cancelled opening there would keep the step's lock for good.
         self.journal = StepJournal(spec.journal, runner.spec.name or "", shape, spec.replay)
+        self._wrote_before = {}
+        for key, prompt in self.journal.items_that_wrote() if spec.multi_turn else ():
+            self._wrote_before.setdefault(prompt, []).append(bytes.fromhex(key.partition(":")[0]))
         return self.journal
 
     def match(self, job: Job) -> Match:
@@ -73,6 +79,8 @@ class Resuming:
         outcome = self._reused(job, entry) if entry and entry.state in reusable else None
         if outcome is None and self._spec.replay:
             raise self._not_recorded(job, entry, occurrence)
+        if entry is None and self._wrote_before:
+            self._refuse_to_repeat(job)
         return Match(key, entry, asked_before, outcome)
 
     def give_back(self, job: Job, match: Match) -> None:
@@ -81,6 +89,16 @@ class Resuming:
         self._given_back.setdefault(bytes.fromhex(identity), []).append(int(occurrence))
         if job.conversation:
             job.conversation.asked_so_far = match.asked_before
+
+    def _refuse_to_repeat(self, job: Job) -> None:
+        """In a conversation, a change to one question makes every later one a new item."""
+        recorded = self._wrote_before.get(scrub(job.question), ())
+        if not all(identity in self._occurrences for identity in recorded):
+            raise SetupError(
+                f"{item_label(job.position, self._runner.spec.name)} made writes in an earlier "
+                "run, but the questions before it have changed, so it would start over. Undo the "
+                "change, or give the step a new `name` to start over all the same."
+            )
 
     def _reused(self, job: Job, entry: Entry) -> Outcome | None:
         assert entry.outcome is not None

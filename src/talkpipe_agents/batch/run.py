@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import shlex
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -27,8 +28,7 @@ from talkpipe_agents.runner.runner import Runner
 
 if TYPE_CHECKING:
     from talkpipe_agents.batch.resuming import Match, Resuming
-
-HOW_TO_REVIEW = "Decide with `talkpipe-agents review JOURNAL`, then run again."
+    from talkpipe_agents.journal.step_journal import StepJournal
 
 
 class Run:
@@ -86,15 +86,17 @@ class Run:
 
     async def _ready_for(self, job: Job) -> None:
         self._shared_prompt = job.instructions
-        await self._opened.get()
+        journal = await self._opened.get()
+        if job.caller:
+            job.caller.supervisor.count_earlier(journal.identity, journal.spent)
 
-    async def _open(self) -> None:
+    async def _open(self) -> "StepJournal":
         assert self._resuming is not None
         journal = self._shared.journal = await self._resuming.open(
             self._worker, self._shared_prompt
         )
-        for name, allowance in self._shared.allowances.items():
-            allowance.resume(*journal.spent[name])
+        self._shared.count_earlier(journal.identity, journal.spent)
+        return journal
 
     def _prepare(self, job: Job) -> "Match | None":
         caller = job.caller
@@ -131,6 +133,11 @@ class Run:
             else:
                 label = item_label(outcome.item, outcome.agent)
                 logger.warning("%s was capped (%s). %s.", label, outcome.stop_reason, reached)
+        if outcome.stop_reason == "awaiting_approval" and self.spec.journal:
+            review = f"talkpipe-agents review {shlex.quote(str(self.spec.journal))}"
+            outcome = replace(
+                outcome, error=f"{outcome.error} Decide with `{review}`, and run again."
+            )
         notify(job.listeners, outcome)
         return outcome
 
@@ -140,7 +147,7 @@ def error_for(outcome: Outcome) -> ItemError:
     if outcome.stop_reason == "budget":
         return BudgetError(f"{label} did not finish. {outcome.error}", outcome)
     if outcome.stop_reason == "awaiting_approval":
-        return ApprovalError(f"{label} did not finish. {outcome.error} {HOW_TO_REVIEW}", outcome)
+        return ApprovalError(f"{label} did not finish. {outcome.error}", outcome)
     kinds = {"bad_item": BadItemError, **dict.fromkeys(PROVIDER_DOWN, ProviderError)}
     message = f"{label} failed ({outcome.stop_reason}). {outcome.error}"
     return kinds.get(outcome.stop_reason, ItemError)(message, outcome)

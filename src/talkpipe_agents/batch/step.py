@@ -9,7 +9,7 @@ from talkpipe.pipe.core import is_metadata
 from talkpipe_agents.batch.fields import Fields
 from talkpipe_agents.batch.pacer import Pacer
 from talkpipe_agents.batch.progress import Progress
-from talkpipe_agents.batch.run import HOW_TO_REVIEW, Run, error_for
+from talkpipe_agents.batch.run import Run, error_for
 from talkpipe_agents.batch.window import Slot, Window
 from talkpipe_agents.core.errors import ApprovalError, BudgetError, ItemError, ProviderError
 from talkpipe_agents.core.job import Caller, Job, Worker
@@ -34,9 +34,11 @@ class Step:
         fields: Fields,
         job_for: Callable[[Any, Any], Job],
         new_work: Callable[[], tuple[Worker, Runner | None]],
+        kind: str = "llmAgent",
     ) -> None:
         fields.check(spec.on_error)
         self.name = name
+        self._kind = kind
         self.spec = spec
         self.fields = fields
         self.last_result: Outcome | None = None
@@ -87,7 +89,7 @@ class Step:
         run = self.new_run()
         total = len(items) if isinstance(items, Sized) else None
         setting = False if caller and self.spec.progress is None else self.spec.progress
-        progress = Progress(setting, self.name, total)
+        progress = Progress(setting, self.name or self._kind, total)
 
         def on_finish(slot: Slot) -> None:
             if isinstance(slot.result, Outcome) and slot.result.stop_reason not in (
@@ -168,9 +170,8 @@ class Step:
             raise BudgetError(
                 f"{out_of_budget} {wait if waiting else ''}".strip(), out_of_budget.outcome
             )
-        if waiting:
-            how = HOW_TO_REVIEW.replace("JOURNAL", str(self.spec.journal or "JOURNAL"))
-            raise ApprovalError(f"{wait} {how}", first_waiting)
+        if first_waiting:
+            raise ApprovalError(f"{wait} {error_for(first_waiting)}", first_waiting)
 
     def _ends_the_run(self, outcome: Outcome | None) -> bool:
         if outcome is None or not outcome.failed or outcome.stop_reason == "awaiting_approval":

@@ -1,14 +1,15 @@
 """One item's line to everything that its run shares."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from talkpipe_agents.batch.allowance import Allowance, Share
 from talkpipe_agents.batch.approvals import Approvals
 from talkpipe_agents.batch.pacer import Pacer
 from talkpipe_agents.core.events import ToolCalled
-from talkpipe_agents.core.job import Job
+from talkpipe_agents.core.job import Job, Spent
 from talkpipe_agents.core.past import CallRecord
 from talkpipe_agents.core.reply import Reply, Usage
 
@@ -22,6 +23,14 @@ class Shared:
     pacer: Pacer
     approvals: Approvals
     journal: "StepJournal | None" = None
+    _counted: set[Hashable] = field(default_factory=set)
+
+    def count_earlier(self, step: Hashable, spent: Spent) -> None:
+        # A journal may be opened again, by when we have seen the rest of its spending ourselves.
+        if step not in self._counted:
+            self._counted.add(step)
+            for name, allowance in self.allowances.items():
+                allowance.resume(*spent[name])
 
 
 class ItemSupervisor:
@@ -68,6 +77,11 @@ class ItemSupervisor:
 
     async def approve(self, call: ToolCalled) -> bool | None:
         return await self._shared.approvals.decide(call)
+
+    def count_earlier(self, step: Hashable, spent: Spent) -> None:
+        self._shared.count_earlier(step, spent)
+        if self._outer:
+            self._outer.count_earlier(step, spent)
 
     async def note_reply(self, reply: Reply) -> None:
         assert self._job.past is not None

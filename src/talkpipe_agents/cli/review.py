@@ -18,8 +18,9 @@ def run(options: argparse.Namespace) -> None:
     with contextlib.closing(Database(Path(options.journal), JOURNAL, create=False)) as database:
         if options.approve or options.deny or options.approve_all:
             approved, denied = decide(database, options.approve, options.deny, options.approve_all)
+            then = " Run the script again to go on." * bool(approved or denied)
             print(
-                f"Approved {approved} and denied {denied}. Run the script again to go on.",
+                f"Approved {approved} and denied {denied}.{then}",
                 file=sys.stderr if options.json else sys.stdout,
             )
         calls = undecided(database)

@@ -1,6 +1,7 @@
 """One item's work as the runner gets it, and what the runner may ask of the run around it."""
 
 import asyncio
+from collections.abc import Hashable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -11,6 +12,10 @@ from talkpipe_agents.core.events import Listener, ToolCalled
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.past import CallRecord, Past
 from talkpipe_agents.core.reply import Reply, Usage
+from talkpipe_agents.core.text import as_text
+
+# For each budget, the total and the largest call.
+Spent = dict[str, tuple[float, float]]
 
 
 @dataclass(slots=True)
@@ -44,6 +49,9 @@ class Supervisor(Protocol):
     async def approve(self, call: ToolCalled) -> bool | None:
         """None means that the call must wait for review."""
 
+    def count_earlier(self, step: Hashable, spent: Spent) -> None:
+        """What a team's journalled member has spent in earlier runs."""
+
     async def note_reply(self, reply: Reply) -> None:
         """This and `note_call` are only for a job that has a `past`."""
 
@@ -61,6 +69,8 @@ class Caller:
     listeners: tuple[Listener, ...] = ()
     is_tool: bool = True
     """False for a team, which passes a capped member's text on with the cap's name."""
+    past: Past | None = None
+    """For the agent that the tool is, where its caller can be resumed."""
     failure: Exception | None = None
     """What a nested step raised. talkpipe's `threaded` and named forks would swallow it."""
 
@@ -83,10 +93,14 @@ class Job:
     member: str | None = None
     """The agent's name in the team that it works for, which also sets the next two."""
     instructions: str = ""
-    answers_so_far: str = ""
+    answers: Mapping[str, Any] | None = None
     past: Past | None = None
     payload: Any = None
     """In place of a prompt, for a worker that is no single agent."""
+
+    @property
+    def answers_so_far(self) -> str:
+        return f"\n\nThe answers so far: {as_text(self.answers)}" if self.answers else ""
 
     @property
     def question(self) -> str:

@@ -1,7 +1,7 @@
 """One complete model reply, in the same shape whatever the source."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 Finish = Literal["complete", "truncated", "refusal", "context_overflow"]
 
@@ -40,3 +40,8 @@ class Reply:
     reasoning: str = ""
     signed_reasoning: list[dict[str, Any]] = field(default_factory=list)
     """Strands `reasoningContent` blocks that the provider wants back on the next call."""
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        calls = [ToolCall(**call) for call in fields["calls"]]
+        return cls(**{**fields, "calls": calls, "usage": Usage(**fields["usage"])})

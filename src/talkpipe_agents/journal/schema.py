@@ -45,9 +45,10 @@ CREATE TABLE calls (
   arguments TEXT NOT NULL,      -- JSON, bound values included
   wrote INTEGER NOT NULL,       -- 1 once a tool that is not read-only has been started
   state TEXT NOT NULL,          -- waiting, approved, denied, started, in_doubt, not_repeated,
-                                -- or finished
+                                -- paused or finished
   decided_at REAL,              -- when review last decided on it
-  result TEXT,                  -- JSON: status, text, clipped, seconds, and nested usage
+  result TEXT,                  -- JSON: status, text, clipped, seconds, and nested usage. While
+                                -- paused: the replies and calls of the agent that it ran
   UNIQUE (step, item, turn, number)
 )
 """

@@ -12,7 +12,7 @@ from talkpipe_agents.core.errors import StoreError
 from talkpipe_agents.core.job import Job
 from talkpipe_agents.core.outcome import Outcome, ToolResult
 from talkpipe_agents.core.past import CallRecord, Past
-from talkpipe_agents.core.reply import Reply, ToolCall, Usage
+from talkpipe_agents.core.reply import Reply, Usage
 from talkpipe_agents.core.secrets import scrub
 from talkpipe_agents.journal.database import Database
 from talkpipe_agents.journal.encoding import TAG_START, restored, stored
@@ -71,6 +71,7 @@ class StepJournal:
                     "FROM steps WHERE id = ?",
                     [self._step],
                 ).fetchone()
+                self.identity = (database.path, self._step)
                 self.spent = {"budget_tokens": (tokens, most_tokens), "budget_usd": (usd, most_usd)}
                 """For each budget, the total of earlier tries and their largest call."""
                 self._was_empty = not self._last_id
@@ -93,6 +94,13 @@ class StepJournal:
                 item, state, outcome and restored(outcome), conversation and restored(conversation)
             )
         return None
+
+    def items_that_wrote(self) -> list[tuple[str, str]]:
+        """The key and prompt of each."""
+        return self._rows(
+            "SELECT key, prompt FROM items WHERE step = ?1 "
+            "AND id IN (SELECT item FROM calls WHERE step = ?1 AND wrote)"
+        )
 
     def begin(self, key: str, job: Job, entry: Entry | None) -> tuple[int, Past]:
         """The item's id, and what it has done so far."""
@@ -126,8 +134,12 @@ class StepJournal:
                 result and restored(result),
             )
         query = "SELECT reply FROM replies WHERE step = ? AND item = ? ORDER BY turn"
-        past.replies = [_reply(restored(text)) for (text,) in self._rows(query, entry.id)]
-        if any(TAG_START in str(call.arguments) for reply in past.replies for call in reply.calls):
+        past.replies = [
+            Reply.from_fields(restored(text)) for (text,) in self._rows(query, entry.id)
+        ]
+        to_run = [call.arguments for reply in past.replies for call in reply.calls]
+        to_run += (call.result for call in past.calls.values() if call.state == "paused")
+        if TAG_START in str(to_run):
             raise StoreError(
                 f"Item {job.position} cannot resume: its recorded calls hold a credential that is "
                 "not set in this process. Set the variables that the earlier run had."
@@ -196,11 +208,6 @@ class StepJournal:
         )
         await self._writer.committed()
 
-    def _rows(self, query: str, value: Any) -> list[Any]:
+    def _rows(self, query: str, *values: Any) -> list[Any]:
         with self._using_connection, self._database.faults():
-            return self._database.connection.execute(query, [self._step, value]).fetchall()
-
-
-def _reply(record: dict[str, Any]) -> Reply:
-    calls = [ToolCall(**call) for call in record["calls"]]
-    return Reply(**{**record, "calls": calls, "usage": Usage(**record["usage"])})
+            return self._database.connection.execute(query, [self._step, *values]).fetchall()

@@ -29,9 +29,16 @@ def step_label(name: str) -> str:
 
 def version_to_run(database: Database, name: str, shape: Shape) -> int:
     with database.transaction() as connection:
-        for version, earlier in _versions(database, name):
-            wrote = "SELECT count(*) FROM calls WHERE step = ? AND wrote"
-            if earlier != shape and (writes := connection.execute(wrote, [version]).fetchone()[0]):
+        versions = _versions(database, name)
+        for version, earlier in () if versions else _versions(database, ""):
+            if earlier == shape and (writes := _writes(database, version)):
+                raise SetupError(
+                    f"In {database.path}, a step with these settings but no name made {writes} "
+                    f"writes, which {step_label(name)} would repeat. Take the name off again, and "
+                    "give other steps a journal of their own; or start over in another file."
+                )
+        for version, earlier in versions:
+            if earlier != shape and (writes := _writes(database, version)):
                 raise SetupError(
                     f"In {database.path}, {step_label(name)} has changed: "
                     f"{_changes(earlier, shape)}. "
@@ -78,13 +85,18 @@ def _versions(database: Database, name: str) -> list[tuple[int, Shape]]:
     ]
 
 
+def _writes(database: Database, version: int) -> int:
+    query = "SELECT count(*) FROM calls WHERE step = ? AND wrote"
+    return int(database.connection.execute(query, [version]).fetchone()[0])
+
+
 def _changes(old: Shape, new: Shape) -> str:
     changes = []
-    for part in new:
-        before, after = old.get(part), new[part]
+    for part in new | old:
+        before, after = old.get(part), new.get(part)
         if before == after:
             continue
-        if isinstance(before, dict):
+        if isinstance(before, dict) and isinstance(after, dict):
             differing = sorted(
                 key for key in {*before, *after} if before.get(key) != after.get(key)
             )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from talkpipe_agents.core.errors import ToolError
 from talkpipe_agents.core.events import ToolCalled
 from talkpipe_agents.core.outcome import Stop
-from talkpipe_agents.core.past import CallRecord
+from talkpipe_agents.core.past import CallRecord, Past
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.tools.tool import Tool
 
@@ -30,7 +30,7 @@ async def refuse_if_settled(item: Item, record: CallRecord) -> None:
 
 
 async def get_approval(item: Item, record: CallRecord) -> None:
-    if record.state == "approved":
+    if record.state in ("approved", "paused", "finished"):
         return
     with item.deadline.paused():
         decision = await item.supervisor.approve(
@@ -47,15 +47,25 @@ async def get_approval(item: Item, record: CallRecord) -> None:
         await refuse_if_settled(item, record)
 
 
-async def begin(item: Item, tool: Tool, record: CallRecord) -> None:
+async def begin(item: Item, tool: Tool, record: CallRecord) -> Past | None:
+    """Returns what the tool has done so far, where it is an agent and the item can be resumed."""
     item.check_still_wanted()
     if tool.name in item.barred:
         raise ToolError(
             f"Not run: the result of an earlier {tool.name} call is unknown, so it cannot be "
             "called again. Say so in your answer."
         )
+    so_far = record.result if record.state == "paused" else None
     if not tool.read_only:
-        record.state, record.wrote = "started", True
+        record.state, record.wrote, record.result = "started", True, None
+        await note(item, record)
+    return Past.from_fields(so_far or {}) if tool.is_agent and item.job.past else None
+
+
+async def pause(item: Item, record: CallRecord, inner: Past | None) -> None:
+    """A budget or a cap stopped the agent between two of its calls, so nothing is in doubt."""
+    if inner:
+        record.state, record.result = "paused", inner.as_fields()
         await note(item, record)
 
 

@@ -31,7 +31,10 @@ def shape_of(spec: AgentSpec, grants: Grants) -> dict[str, Any]:
 
 
 def tool_digests(tools: Iterable[Tool]) -> dict[str, str]:
-    return {tool.label: digest([tool.description, tool.schema]) for tool in tools}
+    return {
+        tool.label: digest([tool.description, tool.schema, *filter(None, [tool.shape])])
+        for tool in tools
+    }
 
 
 def digest(value: Any) -> str:

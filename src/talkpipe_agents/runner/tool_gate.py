@@ -19,7 +19,7 @@ from talkpipe_agents.runner import clearance
 from talkpipe_agents.runner.execution import execute
 from talkpipe_agents.runner.item import Item, PlannedCall
 from talkpipe_agents.tools.schemas import parse_json
-from talkpipe_agents.tools.tool import BadArguments, NoReply
+from talkpipe_agents.tools.tool import BadArguments, NoReply, Tool
 from talkpipe_agents.tools.toolbox import Toolbox
 
 _MOST_AT_ONCE = 32
@@ -56,11 +56,7 @@ class ToolGate:
 
     async def call(self, item: Item, planned: PlannedCall) -> ToolResult:
         record, tool = planned.record, self._toolbox.tools.get(planned.name)
-        if (
-            record
-            and record.result
-            and not (tool and tool.in_memory and record.state == "finished")
-        ):
+        if record and _is_over(record, tool):
             return _played_back(item, planned, record)
         item.emit(events.ToolCalled, planned.name, planned.arguments)
         started, nested = time.perf_counter(), Budget(NO_LIMITS, item.budget)
@@ -109,14 +105,19 @@ class ToolGate:
         except Exception as error:  # a validator of the user's may raise anything
             problem = error if isinstance(error, BadArguments) else one_line(describe(error))
             raise ToolError(self._how_to_call(tool.name, f"bad arguments ({problem})")) from None
-        if tool.name in self._held and tool.name not in item.barred and record.state != "finished":
+        # Taking `approve` out of the script decides nothing about a call that already waits.
+        is_held = tool.name in self._held or record.state == "waiting"
+        if is_held and tool.name not in item.barred:
             await clearance.get_approval(item, record)
         if len(item.planned) > _MOST_AT_ONCE:
             item.slots = item.slots or asyncio.Semaphore(_MOST_AT_ONCE)
         async with item.slots or contextlib.nullcontext():
-            await clearance.begin(item, tool, record)
+            inner = await clearance.begin(item, tool, record)
             try:
-                return await execute(item, tool, arguments, nested)
+                return await execute(item, tool, arguments, nested, inner)
+            except Stop:
+                await clearance.pause(item, record, inner)
+                raise
             except NoReply as error:
                 if tool.read_only:
                     raise
@@ -129,6 +130,11 @@ class ToolGate:
             f"{name} was not run: {problem}. Call it again with a JSON object of these arguments: "
             f"{self._toolbox.usage_hint(name)}"
         )
+
+
+def _is_over(record: CallRecord, tool: Tool | None) -> bool:
+    must_rebuild = tool is not None and tool.in_memory and record.state == "finished"
+    return bool(record.result) and record.state != "paused" and not must_rebuild
 
 
 def _played_back(item: Item, planned: PlannedCall, record: CallRecord) -> ToolResult:

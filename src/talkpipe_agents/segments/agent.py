@@ -18,6 +18,7 @@ from talkpipe_agents.core.events import Event
 from talkpipe_agents.core.job import Conversation, Job, Worker
 from talkpipe_agents.core.spec import Limits, RunSpec
 from talkpipe_agents.runner.runner import Runner
+from talkpipe_agents.runner.shape import shape_of
 from talkpipe_agents.segments import scripts
 from talkpipe_agents.segments.bounded import BoundedStep
 from talkpipe_agents.segments.operators import Deps
@@ -33,6 +34,8 @@ class LLMAgent(BoundedStep[Deps]):
     Each item gets a fresh agent, which can call only the tools named. A mapping may be given as
     JSON text, and 0 turns a limit off.
     """
+
+    is_one_agent = True
 
     def __init__(
         self,
@@ -161,7 +164,7 @@ class LLMAgent(BoundedStep[Deps]):
     def join_script(self, runtime: RuntimeComponent) -> None:
         self._runner = self._runner or Runner(self.spec, scripts.tools_of(runtime))
         if journal := self.step.spec.journal:
-            scripts.claim_journal(runtime, journal, self.name)
+            scripts.claim_journal(scripts.journals_of(runtime), journal, self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """An agent that is another's tool reaches a Ray worker as its parameters."""
@@ -173,6 +176,9 @@ class LLMAgent(BoundedStep[Deps]):
     def only_reads(self) -> bool:
         grants = self.runner.grants
         return not (self.links or grants.patterns) and all(tool.read_only for tool in grants.tools)
+
+    def shape(self) -> Any:
+        return shape_of(self.spec, self.runner.grants)
 
     def _job_for(self, item: Any, subject: Any) -> Job:
         return Job(

@@ -8,16 +8,19 @@ from typing import Any
 
 from talkpipe_agents.batch.run import error_for
 from talkpipe_agents.batch.step import Step
+from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.job import Job
 from talkpipe_agents.core.loop import hand_over, refuse_to_block_the_loop, wait_for
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.segments.forwarding import forwarded
-from talkpipe_agents.segments.operators import Composable, Deps
+from talkpipe_agents.segments.operators import Composable, Deps, file_writers
 from talkpipe_agents.tools.functions import text_tool
 from talkpipe_agents.tools.tool import Tool
 
 
 class BoundedStep(Composable[Deps]):
     step: Step
+    is_one_agent = False
 
     @property
     def last_result(self) -> Outcome | None:
@@ -30,16 +33,13 @@ class BoundedStep(Composable[Deps]):
     def run(self, item: Any) -> Outcome:
         """One item to one `Outcome`. Only a bad item, or a fault that ends a run, is raised."""
         refuse_to_block_the_loop()
-        outcome = wait_for(self.step.one(self.step.job(item, self.caller())))
+        outcome = wait_for(self.step.one(self._job(item)))
         self._forward(item, outcome)
         return outcome
 
     async def arun(self, item: Any) -> Outcome:
         """`run`, for any event loop."""
-        outcome = await hand_over(self.step.one(self.step.job(item, self.caller())))
-        if self.links:
-            await asyncio.to_thread(self._forward, item, outcome)
-        return outcome
+        return await self._arun(item, self._job(item))
 
     def explain(self) -> dict[str, Any]:
         """What this step can reach, and its worst case per item, as `explain --json` gives them."""
@@ -52,7 +52,10 @@ class BoundedStep(Composable[Deps]):
         field = self.step.fields.field
 
         async def ask(text: str) -> Any:
-            outcome = await self.arun({field: text} if field not in (None, "_") else text)
+            item = {field: text} if field not in (None, "_") else text
+            job = self._job(item)
+            job.past = job.caller.past if job.caller else None
+            outcome = await self._arun(item, job)
             if outcome.failed:
                 raise error_for(outcome)
             return outcome.value
@@ -66,6 +69,8 @@ class BoundedStep(Composable[Deps]):
             ask,
             read_only=self.only_reads(),
             inside=self,
+            is_agent=self.is_one_agent,
+            shape=self.shape(),
         )
 
     @abstractmethod
@@ -73,6 +78,24 @@ class BoundedStep(Composable[Deps]):
 
     @abstractmethod
     def only_reads(self) -> bool: ...
+
+    @abstractmethod
+    def shape(self) -> Any:
+        """What shapes its answers."""
+
+    def _job(self, item: Any) -> Job:
+        if any(file_writers(link.target) for link in self.links.values()):
+            raise SetupError(
+                "This step forwards to writeString or writePickle, which would start its file "
+                "again for each single item. Give the step all the items as one stream."
+            )
+        return self.step.job(item, self.caller())
+
+    async def _arun(self, item: Any, job: Job) -> Outcome:
+        outcome = await hand_over(self.step.one(job))
+        if self.links:
+            await asyncio.to_thread(self._forward, item, outcome)
+        return outcome
 
     def _forward(self, item: Any, outcome: Outcome) -> None:
         if self.links and not outcome.failed:

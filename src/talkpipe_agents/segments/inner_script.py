@@ -8,6 +8,7 @@ from talkpipe import compile as compile_script
 from talkpipe.chatterlang.compiler import CompileError, remove_comments
 from talkpipe.chatterlang.parsers import (
     ForkNode,
+    Identifier,
     ParsedLoop,
     ParsedPipeline,
     ParsedScript,
@@ -24,6 +25,10 @@ from talkpipe_agents.core.text import unknown_name
 from talkpipe_agents.segments.scripts import InnerRuntime, tools_of
 
 _ON_EVERY_SEGMENT = ("process_metadata", "multi_emit")
+_SHAPING = (
+    *("source", "model", "temperature", "model_params", "system_prompt", "shared_prompt"),
+    *("tools", "skills", "output_format", "members"),
+)
 
 
 def parse(text: Any, owner: str) -> ParsedScript:
@@ -73,6 +78,21 @@ class InnerScript:
         if outer is not None:
             self._constants = {**outer.const_store, **self.parsed.constants}
             self._tools = dict(tools_of(outer))
+
+    def agent_settings(self) -> list[dict[str, Any]]:
+        """What shapes the answers of its agents. The rest of it is a tool's body."""
+        nodes = (node for line in pipelines_in(self.parsed) for node in segments_in(line))
+        return [
+            {
+                str(name): self._constants.get(value.name)
+                if isinstance(value, Identifier)
+                else value
+                for name, value in node.params.items()
+                if str(name) in _SHAPING
+            }
+            for node in nodes
+            if node.operation.name in ("llmAgent", "llmPrompt", "agentTeam")
+        ]
 
     def runtime(self, caller: Caller | None) -> InnerRuntime:
         return InnerRuntime(self._constants, self._tools, caller)

@@ -6,6 +6,8 @@ and its budget, for the whole of the team's run.
 
 import asyncio
 import contextlib
+import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,12 +16,18 @@ from talkpipe.pipe.core import AbstractSource, Pipeline, is_metadata
 from talkpipe_agents.batch.fields import prompt_of
 from talkpipe_agents.batch.run import Run
 from talkpipe_agents.core.errors import AgentError, ItemError
-from talkpipe_agents.core.job import Caller, current_caller
+from talkpipe_agents.core.job import Caller, Job, current_caller
 from talkpipe_agents.core.outcome import Outcome, Stop
 from talkpipe_agents.core.text import describe, one_line
 from talkpipe_agents.segments.bounded import BoundedStep
 from talkpipe_agents.segments.forwarding import Forwarding, detached
-from talkpipe_agents.segments.operators import Composable, Connection, FunctionStep, parts_of
+from talkpipe_agents.segments.operators import (
+    Composable,
+    Connection,
+    FunctionStep,
+    parts_of,
+    segments_within,
+)
 from talkpipe_agents.tools.functions import as_async
 
 
@@ -33,7 +41,8 @@ class Assignment:
     record: Any
     """The whole item, for an agent's own `field` and `bind`."""
     instructions: str = ""
-    answers_so_far: str = ""
+    answers: Mapping[str, Any] = field(default_factory=dict)
+    """Those of the members before it, in a sequential team."""
     outcomes: list[Outcome] = field(default_factory=list)
 
 
@@ -61,8 +70,11 @@ class Members:
             outputs = [await self._bounded(segment, work)]
         elif isinstance(segment, Pipeline | Connection) and parts:
             outputs = await self._outputs(parts[0], work)
-            for part in parts[1:]:
-                steps = [replace(work, subject=o, record=o, answers_so_far="") for o in outputs]
+            for earlier, part in itertools.pairwise(parts):
+                # A function before the member's agent must not keep the answers from it.
+                if any(isinstance(each, BoundedStep) for each in segments_within(earlier)):
+                    work = replace(work, answers={})
+                steps = [replace(work, subject=o, record=o) for o in outputs]
                 outputs = [output for each in steps for output in await self._outputs(part, each)]
         else:
             return await self._forward(segment, await _plain(segment, work))
@@ -78,7 +90,7 @@ class Members:
             work.record, step.fields.subject(work.record) if step.fields.field else work.subject
         )
         job.position, job.caller, job.member = work.position, work.caller, work.member
-        job.instructions, job.answers_so_far = work.instructions, work.answers_so_far
+        job.instructions, job.answers = work.instructions, work.answers
         outcome = step.last_result = await self._runs[id(segment)].process(job)
         work.outcomes.append(outcome)
         if outcome.failed:
@@ -102,8 +114,12 @@ class Members:
 
 async def _plain(segment: Any, work: Assignment) -> list[Any]:
     """A function, or a segment that is not ours."""
-    item = prompt_of(work.subject) + work.answers_so_far if work.answers_so_far else work.subject
-    item = detached(item)  # members run side by side
+    item = detached(work.subject)  # members run side by side
+    extra = {}
+    if isinstance(segment, FunctionStep) and segment.takes_answers:
+        extra["answers"] = detached(dict(work.answers))
+    elif work.answers and type(segment).__name__.startswith("LLM"):  # such as talkpipe's llmPrompt
+        item = Job(prompt_of(item), answers=work.answers).question
 
     def through_segment() -> list[Any]:
         if isinstance(segment, Composable):  # its forwarding lasts for the team's whole run
@@ -115,7 +131,7 @@ async def _plain(segment: Any, work: Assignment) -> list[Any]:
     token = current_caller.set(work.caller)
     try:
         if isinstance(segment, FunctionStep):
-            return [await as_async(segment.function)(item)]
+            return [await as_async(segment.function)(item, **extra)]
         return await asyncio.to_thread(through_segment)
     except Exception as error:
         if isinstance(error, ItemError) and error.outcome:

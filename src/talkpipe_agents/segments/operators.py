@@ -1,7 +1,9 @@
 """`|`, `&` and `>>`, and the plain steps that they make: functions, chains and connections."""
 
+import functools
 import inspect
 import itertools
+import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, overload
@@ -14,6 +16,7 @@ from talkpipe_agents.core.loop import wait_for
 from talkpipe_agents.core.text import one_line
 from talkpipe_agents.segments.forwarding import Link, forwarded
 from talkpipe_agents.segments.scripts import ScriptSegment
+from talkpipe_agents.tools.functions import awaited
 
 if TYPE_CHECKING:
     from talkpipe_agents.segments.team import Team
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
 Deps = TypeVar("Deps", default=None)
 D = TypeVar("D")
 Segment = AbstractSegment[Any, Any]
+
+_link_to: weakref.WeakKeyDictionary[Segment, weakref.ref[Link]] = weakref.WeakKeyDictionary()
 
 
 class Composable(ScriptSegment, Generic[Deps]):
@@ -76,16 +81,26 @@ class Composable(ScriptSegment, Generic[Deps]):
 
 
 class FunctionStep(Composable[None]):
-    """Applies a plain or async function to each item."""
+    """Applies a plain or async function to each item. A generator's values come as a list."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         super().__init__()
         self.function = function
 
+    @functools.cached_property
+    def takes_answers(self) -> bool:
+        """Whether, as a team's member, it asks for the answers so far."""
+        try:
+            return "answers" in list(inspect.signature(self.function).parameters)[1:]
+        except ValueError:  # some built-ins have no signature
+            return False
+
     def outputs_for(self, items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
             output = item if is_metadata(item) else self.function(item)
-            yield wait_for(output) if inspect.iscoroutine(output) else output
+            if inspect.iscoroutine(output) or inspect.isasyncgen(output):
+                output = wait_for(awaited(output))
+            yield list(output) if inspect.isgenerator(output) else output
 
 
 def step(fn: Callable[[Any], Any]) -> FunctionStep:
@@ -165,12 +180,34 @@ def parts_of(segment: Any) -> Sequence[Any]:
     return segment.operations if isinstance(segment, Pipeline) else ()
 
 
+def segments_within(segment: Any) -> Iterator[Any]:
+    """The segment, and its parts at any depth."""
+    yield segment
+    for part in parts_of(segment):
+        yield from segments_within(part)
+
+
+def file_writers(segment: Any) -> list[Any]:
+    """Each run of one of these starts its file again, and so loses what the last run wrote."""
+    kinds = ("writeStringOperation", "writePickleOperation")
+    return [part for part in segments_within(segment) if type(part).__name__ in kinds]
+
+
 def _connect(sender: Composable[Any], target: Segment) -> tuple[Composable[Any], Link]:
     if _reaches(target, sender):
         raise SetupError(
             "That `>>` would make a cycle, in which items go round forever. Remove it."
         )
-    return sender, sender.links.setdefault(_identity(target), Link(as_composable(target)))
+    link = sender.links.get(_identity(target)) or Link(as_composable(target))
+    for writer in file_writers(target):
+        earlier = _link_to.get(writer, lambda: None)()
+        if earlier and earlier.connected and earlier is not link:
+            raise SetupError(
+                "Two steps would forward to one writeString or writePickle, and each would start "
+                "its file again. Forward from one step, as in `(a & b) >> writer`."
+            )
+        _link_to[writer] = weakref.ref(link)
+    return sender, sender.links.setdefault(_identity(target), link)
 
 
 def _reaches(segment: Any, goal: Segment) -> bool:

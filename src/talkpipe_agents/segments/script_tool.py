@@ -75,6 +75,7 @@ class ScriptTool(ScriptSegment):
             run,
             read_only=spec.read_only,
             inside=script,
+            shape=script.agent_settings(),
         )
 
 

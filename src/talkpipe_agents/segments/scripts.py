@@ -31,9 +31,9 @@ class InnerRuntime(RuntimeComponent):
 
 
 _tools: weakref.WeakKeyDictionary[RuntimeComponent, dict[str, Tool]] = weakref.WeakKeyDictionary()
-_journals: weakref.WeakKeyDictionary[RuntimeComponent, dict[Path, list[str | None]]] = (
-    weakref.WeakKeyDictionary()
-)
+# The names of the steps that use each file.
+JournalClaims = dict[Path, list[str | None]]
+_journals: weakref.WeakKeyDictionary[RuntimeComponent, JournalClaims] = weakref.WeakKeyDictionary()
 
 
 def tools_of(runtime: RuntimeComponent) -> dict[str, Tool]:
@@ -41,8 +41,12 @@ def tools_of(runtime: RuntimeComponent) -> dict[str, Tool]:
     return _tools.setdefault(runtime, {})
 
 
-def claim_journal(runtime: RuntimeComponent, journal: Path, name: str | None) -> None:
-    names = _journals.setdefault(runtime, {}).setdefault(journal.resolve(), [])
+def journals_of(runtime: RuntimeComponent) -> JournalClaims:
+    return _journals.setdefault(runtime, {})
+
+
+def claim_journal(claims: JournalClaims, journal: Path, name: str | None) -> None:
+    names = claims.setdefault(journal.resolve(), [])
     names.append(name)
     if len(names) > 1 and (None in names or names.count(name) > 1):
         raise SetupError(f"Two steps share the journal {journal}. Give each its own `name`.")

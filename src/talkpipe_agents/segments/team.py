@@ -13,7 +13,7 @@ from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.job import Caller, Job, Supervisor
 from talkpipe_agents.core.outcome import ANSWERED, ENDS_THE_RUN, Outcome, Stop
 from talkpipe_agents.core.spec import NO_LIMITS, Names, RunSpec, Settings, Text
-from talkpipe_agents.core.text import as_text, one_line, unknown_name
+from talkpipe_agents.core.text import one_line, unknown_name
 from talkpipe_agents.segments.bounded import BoundedStep
 from talkpipe_agents.segments.members import Assignment, Members
 from talkpipe_agents.segments.operators import (
@@ -22,8 +22,10 @@ from talkpipe_agents.segments.operators import (
     Deps,
     FunctionStep,
     as_segment,
-    parts_of,
+    file_writers,
+    segments_within,
 )
+from talkpipe_agents.segments.scripts import JournalClaims, claim_journal
 
 _SETTINGS = {
     *("name", "field", "set_as", "record_as", "concurrency", "on_error", "on_limit", "on_event"),
@@ -85,8 +87,7 @@ class Team(BoundedStep[Deps]):
         if not isinstance(agents, Iterable):
             raise SetupError("A team's members come in a list, as in Team([a, b]).")
         self.parts = [as_segment(agent) for agent in agents]
-        for member in self.parts:
-            _refuse_file_writers(member)
+        _check_members(self.parts)
         self.members = dict(zip(_names(self.parts, self.spec.names), self.parts, strict=True))
         deps = [getattr(member, "deps", None) for member in self.parts]
         self.deps = deps if any(each is not None for each in deps) else None  # type: ignore[assignment]
@@ -96,6 +97,7 @@ class Team(BoundedStep[Deps]):
             Fields.pick(settings),
             lambda item, subject: Job("", payload=(item, subject)),
             lambda: (_TeamWork(self.spec, self.members), None),
+            kind="agentTeam",
         )
 
     def purpose(self) -> str:
@@ -105,6 +107,11 @@ class Team(BoundedStep[Deps]):
         return not self.links and all(
             isinstance(m, BoundedStep) and m.only_reads() for m in self.parts
         )
+
+    def shape(self) -> Any:
+        inside = (part for member in self.parts for part in segments_within(member))
+        shapes = [part.shape() for part in inside if isinstance(part, BoundedStep)]
+        return [self.mode, self.shared_prompt, list(self.members), shapes]
 
 
 def joined(left: Any, right: Any) -> Team[Any]:
@@ -125,15 +132,17 @@ def joined(left: Any, right: Any) -> Team[Any]:
     return Team(members, "\n".join(filter(None, prompts)), names=names, **settings)
 
 
-def _refuse_file_writers(segment: Any) -> None:
-    """A member starts afresh for each item, so these would keep only the last."""
-    if type(segment).__name__ in ("writeStringOperation", "writePickleOperation"):
+def _check_members(members: Sequence[Any]) -> None:
+    if any(map(file_writers, members)):
         raise SetupError(
             "A team member cannot end in writeString or writePickle, which would start its file "
             "again for each item. Forward to it, with `>>` or forwardTo, or put it after the team."
         )
-    for part in parts_of(segment):
-        _refuse_file_writers(part)
+    inside = {id(part): part for member in members for part in segments_within(member)}
+    claims: JournalClaims = {}
+    for part in inside.values():
+        if isinstance(part, BoundedStep) and part.step.spec.journal:
+            claim_journal(claims, part.step.spec.journal, part.name)
 
 
 def _names(members: Sequence[Any], given: Sequence[str]) -> list[str]:
@@ -175,11 +184,12 @@ class _TeamWork:
         instructions = "\n".join(filter(None, [job.instructions, self._spec.shared_prompt]))
         record, subject = job.payload
 
-        async def ask(name: str, so_far: str = "") -> None:
+        so_far = dict(job.answers or {})
+
+        async def ask(name: str) -> None:
             work = Assignment(
-                name, job.position, caller, subject, record, instructions,
-                job.answers_so_far + so_far, outcomes,
-            )  # fmt: skip
+                name, job.position, caller, subject, record, instructions, dict(so_far), outcomes
+            )
             try:
                 answers[name] = await self._running.answer(self._members[name], work)
             except Stop as stop:
@@ -195,12 +205,11 @@ class _TeamWork:
                     if error:
                         raise error
             else:
-                done: dict[str, Any] = {}
                 for name in self._members:
-                    await ask(name, f"\n\nThe answers so far: {as_text(done)}" if done else "")
+                    await ask(name)
                     if failures:
                         break
-                    done[name] = answers[name]
+                    so_far[name] = answers[name]
         reason = next((outcome.stop_reason for outcome in outcomes if outcome.capped), ANSWERED)
         error_text = None
         if failures:

@@ -106,16 +106,18 @@ def as_async(function: Callable[..., Any]) -> Callable[..., Any]:
 
     async def call(*args: Any, **kwargs: Any) -> Any:
         result = await in_thread(functools.partial(blocking, *args, **kwargs))
-        if isinstance(result, str):
-            return result
-        if inspect.isasyncgen(result):
-            values: list[Any] = []
-            async for value in result:
-                _collect(values, value)
-            return values
-        return await result if inspect.isawaitable(result) else result
+        return result if isinstance(result, str) else await awaited(result)
 
     return call
+
+
+async def awaited(result: Any) -> Any:
+    if inspect.isasyncgen(result):
+        values: list[Any] = []
+        async for value in result:
+            _collect(values, value)
+        return values
+    return await result if inspect.isawaitable(result) else result
 
 
 def _collect(values: list[Any], value: Any) -> None:

@@ -63,6 +63,10 @@ class Tool:
     """It touches only the item's scope, so a resumed item runs it again to rebuild that."""
     inside: Any = field(default=None, repr=False)
     """The script, agent or team that it runs, for `explain`."""
+    is_agent: bool = False
+    """It is one agent and nothing else, so its caller's journal can hold its progress."""
+    shape: Any = None
+    """What shapes the answers of the agents inside it, for the journal."""
     alias: str | None = None
     """What scripts call it, where that differs: `shop.getOrder` for `shop_getOrder`."""
 

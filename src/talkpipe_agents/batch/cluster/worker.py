@@ -2,14 +2,14 @@
 
 import asyncio
 import itertools
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Hashable
 from dataclasses import replace
 from typing import Any
 
 from talkpipe_agents.batch.cluster.parcel import Parcel
 from talkpipe_agents.core.errors import AgentError
 from talkpipe_agents.core.events import ToolCalled
-from talkpipe_agents.core.job import Job
+from talkpipe_agents.core.job import Job, Spent
 from talkpipe_agents.core.loop import agent_loop, hand_over
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.past import CallRecord
@@ -110,6 +110,9 @@ class _Driver:
     async def approve(self, call: ToolCalled) -> bool | None:
         decision: bool | None = await self._worker.ask(self._job, "approve", call)
         return decision
+
+    def count_earlier(self, step: Hashable, spent: Spent) -> None:
+        """Nothing that runs on a worker has a journal of its own."""
 
     async def note_reply(self, reply: Reply) -> None:
         self._worker.post("tell", self._job, "note_reply", (reply,))

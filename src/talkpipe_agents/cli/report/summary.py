@@ -143,7 +143,7 @@ def _add_items(step: Step, journal: sqlite3.Connection) -> None:
         step.usage_estimated |= bool(estimated)
         if state == "failed":
             step.failures.append(Failure(position, reason, error))
-        if cost_usd is not None:
+        if cost_usd is not None and (cost_usd or not step.spend.unpriced):
             step.item_costs.append(cost_usd)
         if seconds is not None:
             step.item_seconds.append(seconds)
