@@ -220,3 +220,26 @@ def test_a_mistake_is_one_line(capsys, tmp_path, arguments, words):
     shown = capsys.readouterr()
     (line,) = shown.err.splitlines()
     assert line.startswith("Error: ") and words in line and not shown.out
+
+
+def test_a_script_tool_shows_its_settings_and_a_false_claim_to_only_read(explain):
+    writer = f'llmAgent[{MINI}, tools=["write_file"], root="."]'
+    (step,) = explain(
+        f"""scriptTool[name="t", description="d", read_only=true,
+        script='| {writer} | writeString[fname="out.txt"]']; | llmAgent[{MINI}, tools=["t"]]"""
+    )
+    assert step["tools"]["t"]["segments"] == ["llmAgent", 'writeString[fname="out.txt"]']
+    assert "t is declared read-only" in str(step["worst_case_per_item"]["notes"])
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("triage.scrpt", "no script file at triage.scrpt"),
+        ("| print\n| print[", "line 2, column"),
+        (f"| llmAgent[{MINI}, max_turn=3]", "Did you mean 'max_turns'"),
+        (f'| llmAgent[{MINI}, name="second", retries=-1]', "In llmAgent 'second'"),
+    ],
+)
+def test_an_error_says_where_the_mistake_is(capsys, script, words):
+    assert main(["explain", script]) == 1 and words in capsys.readouterr().err

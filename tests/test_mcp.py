@@ -21,6 +21,8 @@ import uvicorn
 from talkpipe_agents import LLMAgent, SetupError
 from talkpipe_agents.core import loop
 from talkpipe_agents.tools.sources.mcp import McpServer, mcp_sources
+from talkpipe_agents.tools.sources.mcp.credentials import credentials_in
+from talkpipe_agents.tools.sources.mcp.settings import ServerSettings
 from talkpipe_agents.tools.tool import BadArguments
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs sh and process groups")
@@ -319,6 +321,9 @@ def test_configs_are_read_as_people_write_them(entry, transport, caplog):
         ({"shop": {"command": "x", "disable": True}}, "Did you mean 'disabled'"),
         ({"shop": {"command": "x", "disabled": "maybe"}}, "true or false"),
         ({"shop": {"command": "x", "excludeTools": ["refund"]}}, "not supported"),
+        ({"shop": {"command": "x", "tools": []}}, "not supported"),
+        ({"shop": {"command": "x", "tools": ["*"], "disabled": True}}, "Every server"),
+        ('{\n"shop": {"command": "C:\\Users"}}', "at line 2"),
         ({"shop": {"command": "x", "startup_timeout": 0}}, "above 0"),
         ({"shop": {"type": "websocket", "url": "ws://shop.example"}}, "stdio, http"),
         ({"shop": {"url": "shop.example/hush"}}, "needs a 'url'"),
@@ -337,16 +342,31 @@ def test_a_description_has_no_credentials_and_fills_no_variable(monkeypatch):
     args += ["--header", "Authorization: Bearer hush4", "--key", "${SHOP_KEY}", "./data"]
     local, web = mcp_sources(
         {
-            "local": {"command": "npx", "args": args, "env": {"ANY": "hush5"}},
+            "local": {"command": "npx", "args": args, "env": {"ANY": "hush5", "DIR": "/srv"}},
             "web": {
-                "url": "https://me:hush6@shop.example/s/hush0123456789abcdef/mcp?k=hush7",
+                "url": "https://me:hush6@shop.example/s/hush0123456789abcdef/mcp?k=hush7&write=true&hush9",
                 "headers": {"X-Shop": "hush8"},
             },
         }
     )
     assert "hush" not in json.dumps([local.describe(), web.describe()])
     assert local.describe()["command"][-3:] == ["--key", "${SHOP_KEY}", "./data"]
-    assert web.describe()["url"] == "https://shop.example/s/[secret]/mcp"
+    assert (
+        web.describe()["url"]
+        == "https://shop.example/s/[secret]/mcp?k=[hidden]&write=true&[hidden]"
+    )
+    assert local.describe()["env"] == {"ANY": "[hidden]", "DIR": "/srv"}
+
+
+def test_a_header_that_holds_a_plain_word_is_no_credential():
+    headers = {"X-Environment": "production", "X-Api-Key": "swordfish", "X-Shop": "a1b2c3d4"}
+    settings = ServerSettings.read("shop", {"url": "https://shop.example", "headers": headers})
+    assert credentials_in(settings) == {"swordfish", "a1b2c3d4"}
+
+
+def test_a_config_may_have_comments_and_trailing_commas(tmp_path):
+    (tmp_path / "mcp.json").write_text('// ours\n{"servers": {"a": {"url": "http://a//b",}, /**/}}')
+    assert mcp_sources("mcp.json")[0].describe()["url"] == "http://a//b"
 
 
 def test_reading_a_config_does_not_import_the_sdk():

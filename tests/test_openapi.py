@@ -317,3 +317,49 @@ def test_one_open_library_question_takes_two_small_requests(api, server):
     assert api.sent[0].target == "/v1/search.json?q=Dune"
     assert len(server.requests) == 2
     assert sum(len(json.dumps(seen.body)) for seen in server.requests) < 10_000
+
+
+def test_null_leaves_an_optional_parameter_out(api, use):
+    paths = operation(parameters=[parameter("limit", schema={"type": "integer"})])
+    assert use(api.serving(openapi(paths)), "shop_op", {"limit": None}).status == "success"
+    assert api.sent[-1].target == "/items"
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        "paths:\n  /a:\n    get: {}\n  /b:\n  /a:\n    METHOD: {summary: s}",
+        '{"paths": {"/a": {"get": {}}, /* more */ "/a": {"METHOD": {"summary": "s"}},}}',
+    ],
+)
+def test_a_path_written_twice_loses_no_operation(document):
+    def load(method):
+        return tools_of(inline(document.replace("METHOD", method), base_url="https://a.example"))
+
+    assert sorted(load("post")) == ["shop.get_a", "shop.post_a"]
+    with pytest.raises(SetupError, match="two 'get' operations"):
+        load("get")
+
+
+def test_names_in_other_scripts_stay_readable():
+    paths = {f"/{n}": {"get": {"operationId": name}} for n, name in enumerate(["订单", "größe"])}
+    tools = tools_of(inline(openapi(paths), base_url="https://a.example"))
+    assert [tool.name for tool in tools.values()] == ["shop_DingDan", "shop_grosse"]
+
+
+def test_bind_reaches_into_a_request_body(api, scripted_model):
+    fields = {"customer": {"type": "string"}, "item": {"type": "string"}}
+    schema = {"type": "object", "properties": fields, "required": list(fields)}
+    paths = operation(
+        method="post", requestBody={"content": {"application/json": {"schema": schema}}}
+    )
+    scripted_model.call("shop_op", body={"customer": "other", "item": "nut"})
+    scripted_model.call("shop_op", body={"item": "nut"}).say("Done.")
+    LLMAgent(
+        source="scripted",
+        utcp=api.serving(openapi(paths)),
+        tools=["shop.op"],
+        bind={"shop.op.body.customer": "id"},
+    ).run({"id": "c-1"})
+    assert "body.customer: no such argument" in scripted_model.tool_results[0].text
+    assert [json.loads(s.body) for s in api.sent if s.body] == [{"item": "nut", "customer": "c-1"}]

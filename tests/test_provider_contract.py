@@ -113,6 +113,17 @@ def test_a_fault_that_would_hit_every_item_stops_the_run(server, network, fault,
     assert KEY not in str(caught.value) and "\n" not in str(caught.value)
 
 
+def test_a_quota_that_lasts_a_minute_is_waited_for(server, network, quick_retries):
+    said = "You exceeded your current quota (GenerateRequestsPerMinute). Please retry in 1.2s."
+    server.plan(Say(status=429, error=said), "ok")
+    assert LLMAgent(**network).run("a").value == "ok"
+
+
+def test_a_moderated_item_fails_alone(server, network):
+    server.plan(Say(status=403, error="This model requires moderation. Input was flagged"), "ok")
+    assert list(LLMAgent(**network, on_error="skip")(["a", "b"])) == ["ok"]
+
+
 def test_a_bad_request_fails_its_item_with_the_detail(server, network):
     server.plan(Say(status=400, error="unknown parameter frobnicate"))
     with pytest.raises(ItemError, match=r"Item 1 .*bad_request.*frobnicate"):

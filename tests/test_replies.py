@@ -31,6 +31,10 @@ def run(**parameters):
                 "<tool_call>[]</tool_call>",
                 '[TOOL_CALLS]calculator{"expression": "1"}',
                 '[calculator(expression="1 + 1")]',
+                "Thought: I should add.\nAction: calculator\nAction Input: 1+1",
+                '```tool_code\nprint(calculator(expression="1+1"))\n```',
+                '{"tool": "calculator", "expression": "1+1"}',
+                '{"calculator": {"expression": "1+1"}}',
             )
         ],
     ],

@@ -1,5 +1,6 @@
 import pytest
 from model_server import call
+from pydantic import Field, create_model
 
 from talkpipe_agents import AgentChat, LLMAgent, register_agent_tool
 
@@ -86,3 +87,29 @@ def test_hybrid_search_matches_by_meaning(server):
         offered(server, "Will I need an umbrella?", tools, tool_search="hybrid")[0]
         == "getWeatherForecast"
     )
+
+
+def test_a_long_schema_does_not_hide_a_tools_name(server):
+    fields = {f"option_{n}": (str, Field("", description=f"Setting kind{n}")) for n in range(200)}
+
+    def send_parcel(details: create_model("Details", **fields)): ...
+    def track(number: int):
+        """Find a parcel."""
+
+    tools = [send_parcel, track, *filler(40)]
+    assert offered(server, "send a parcel", tools, max_tools_per_search=1)[0] == "send_parcel"
+
+
+def test_text_without_spaces(server):
+    def order():
+        """查询订单"""
+
+    assert "order" in offered(server, "查询订单状态", [order, *filler(40)])
+
+
+def test_the_answer_to_a_clarifying_question_keeps_the_tools(server):
+    server.plan("Where?", "Sunny.")
+    chat = AgentChat("m", "ollama", tools=[getWeatherForecast, *filler(40)])
+    chat.ask("Will it rain?")
+    chat.ask("Oslo")
+    assert "getWeatherForecast" in server.requests[1].tools

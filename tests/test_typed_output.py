@@ -94,7 +94,7 @@ def test_recursive_and_list_shapes(scripted_model):
         ({"urgent": "boolean"}, "would accept any value"),
         ({"type": "text"}, "no valid JSON Schema"),
         ({"$ref": "https://example.com/schema"}, "not in it"),
-        ('{"type": "object",}', "not valid JSON"),
+        ("{'type': 'object'}", "not valid JSON"),
         ('{"type": "array", "items": ' * 80 + "{}" + "}" * 80, "64 levels"),
     ],
 )
@@ -119,3 +119,29 @@ class AllDefaults(BaseModel):
 def test_defaults_do_not_turn_any_object_into_an_answer(scripted_model, reply):
     scripted_model.say(reply)
     assert run(AllDefaults, max_turns=1).stop_reason == "invalid_output"
+
+
+def test_a_misspelt_key_does_not_leave_a_field_at_its_default(scripted_model):
+    class Wood(BaseModel):
+        tallest: Tree | None = None
+
+    wrong = {"tallest": {"title": "oak", "Childern": [{"title": "twig"}]}}
+    scripted_model.say(wrong).say({"tallest": {"title": "oak", "colour": "green"}})
+    assert run(Wood).value == Wood(tallest=Tree(title="oak"))
+    assert 'tallest.Childern: the key is spelt "children"' in scripted_model.prompts[1]
+
+
+def test_prices_are_multiples_of_a_cent(scripted_model):
+    scripted_model.say("19.995").say("19.99")
+    assert run({"type": "number", "multipleOf": 0.01}).value == 19.99
+
+
+def test_one_of_some_words_needs_no_quotes(scripted_model):
+    scripted_model.say("billing\n")
+    assert run({"enum": ["billing", "other"]}).value == "billing"
+
+
+def test_a_class_in_the_working_folder(scripted_model, tmp_path):
+    (tmp_path / "shapes_here.py").write_text("from test_typed_output import Triage")
+    scripted_model.say({"urgent": True})
+    assert run("shapes_here:Triage").value == Triage(urgent=True)

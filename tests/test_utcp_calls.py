@@ -257,3 +257,15 @@ def test_a_command_that_times_out_is_ended(use, tmp_path):
     os.set_blocking(reader, True)
     assert os.read(reader, 1) == b""  # returns once no process holds the pipe
     os.close(reader)
+
+
+def test_a_reply_keeps_every_digit(api, use):
+    api.replies["/items"] = (200, {}, b'{"owed": 12345678901234567.89, "price": 1.10}')
+    result = use(api.serving(openapi(operation())), "shop_op")
+    assert result.text == '{"owed":12345678901234567.89,"price":1.10}'
+
+
+def test_an_empty_reply_says_where_the_new_thing_is(api, use):
+    api.replies["/items"] = (201, {"Location": "/items/42?key=hush"}, b"")
+    result = use(api.serving(openapi(operation(method="post"))), "shop_op")
+    assert result.text == "HTTP 201, with no content. Location: /items/42"

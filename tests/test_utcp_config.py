@@ -21,6 +21,7 @@ from test_utcp_support import (  # noqa: F401
 
 from talkpipe_agents import LLMAgent, SetupError
 from talkpipe_agents.tools.sources.utcp import utcp_sources
+from talkpipe_agents.tools.sources.utcp.official import client_config
 
 KEY_AUTH = {"auth_type": "api_key", "api_key": "${API_KEY}"}
 FILE = {"name": "a-b", "call_template_type": "file", "file_path": "x"}
@@ -171,3 +172,26 @@ def test_mcp_templates_become_mcp_sources_with_utcp_variables(use, tmp_path):
     given["variables"] = {"shop_REGION": "north"}
     pickle.dumps(utcp_sources(given))
     assert use(given, "shop_local_region").text == "north"
+
+
+@pytest.mark.parametrize(
+    ("template", "beside", "meant"),
+    [
+        ({"baseUrl": "https://b.example"}, {}, "base_url"),
+        ({"authTools": {"api_key": SECRET}}, {}, "auth_tools"),
+        ({}, {"postprocessing": []}, "post_processing"),
+    ],
+)
+def test_a_misspelt_key_is_refused(template, beside, meant):
+    document = openapi(operation(), servers=[{"url": "https://a.example"}])
+    with pytest.raises(SetupError, match=f"Did you mean '{meant}'"):
+        tools_of(inline(document, **template) | beside)
+
+
+def test_utcps_own_config_object(api, use, caplog):
+    given = client_config(api.serving(openapi(operation())))
+    assert use(given, "shop_op").status == "success"
+    assert (
+        use({"manual_call_templates": given.manual_call_templates}, "shop_op").status == "success"
+    )
+    assert not caplog.records

@@ -71,7 +71,7 @@ class AgentChat:
         self._has_servers = bool(runner.grants.sources)
         self._threads: dict[str, _Thread] = {}
         self._memory = None
-        if memory:
+        if memory and memory != ":memory:":
             if not isinstance(memory, str | os.PathLike):
                 raise SetupError(f"memory must be the path of a file, not {memory!r}.")
             path = absolute(memory)

@@ -190,3 +190,13 @@ def test_a_failed_write_keeps_the_old_content(root, refusal, monkeypatch):
     monkeypatch.setattr(os, "fsync", full_disk)
     assert "No space" in refusal("write_file", path="plan.txt", text="new")
     assert [path.read_text() for path in root.iterdir()] == ["old"]
+
+
+def test_html_does_not_run_numbers_together(root, answer):
+    (root / "a.html").write_text("10<sup>6</sup> at <del>30</del><ins>20</ins>")
+    assert answer("read_file", path="a.html") == "10^(6) at ~~30~~20"
+
+
+def test_search_finds_accents_however_they_are_stored(root, answer):
+    (root / "a.txt").write_text("cafe\u0301")
+    assert answer("search_files", pattern="caf\u00e9") == "a.txt:1: caf\u00e9"

@@ -2,14 +2,14 @@
 
 import copy
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from talkpipe_agents.batch.rows import is_row, own_columns
+from talkpipe_agents.batch.rows import all_columns, is_row, own_columns, without_line_labels
+from talkpipe_agents.core.data import as_collection, as_record, has_own_text, is_missing
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.outcome import Outcome, Stop
 from talkpipe_agents.core.spec import Settings, Text
@@ -41,7 +41,9 @@ class Fields(Settings):
         """The item as it will flow on. Making it first means that no answer is paid for in vain."""
         if self.set_as is None:
             return None
-        if is_row(item) or (isinstance(item, Mapping) and not isinstance(item, dict)):
+        if is_row(item):
+            return all_columns(item)
+        if not isinstance(item, dict) and as_record(item) is not None:
             return dict(item)
         name = self.set_as
         try:
@@ -71,7 +73,7 @@ def prompt_of(subject: Any) -> str:
     if isinstance(subject, bytes | bytearray):
         raise Stop("bad_item", "Its prompt is bytes. Decode them to text first.")
     if _is_blank(subject):
-        raise Stop("bad_item", 'It is blank. Filter such items out, or use on_error="skip".')
+        raise Stop("bad_item", "It is blank, so there is nothing to ask. Leave it out.")
     if isinstance(subject, str):
         return as_text(subject)
     if isinstance(subject, _STRUCTURES) or dataclasses.is_dataclass(subject):
@@ -79,7 +81,9 @@ def prompt_of(subject: Any) -> str:
             return as_text(_steady(subject))
         except RecursionError:
             raise Stop("bad_item", "It nests too deeply. Pick a part with `field`.") from None
-    if str(subject) == object.__repr__(subject):
+    if (collection := as_collection(subject)) is not None:
+        return as_text(collection)
+    if not has_own_text(subject):
         raise _bad(subject, "It has no text to send", "Name one with `field`")
     return as_text(str(subject))
 
@@ -102,7 +106,7 @@ def _steady(value: Any) -> Any:
 def required(item: Any, path: str) -> Any:
     """A field's value. Keys come before attributes, and a whole key before a dotted path."""
     value = _part(item, path)
-    if value is _MISSING:
+    if value is _MISSING and "." in path:
         value = item
         for step in path.split("."):
             value = value if value is _MISSING else _part(value, step)
@@ -115,9 +119,13 @@ def required(item: Any, path: str) -> Any:
 
 
 def _part(value: Any, name: str) -> Any:
+    if is_row(value):
+        value = without_line_labels(value) if name in ("id", "title") else all_columns(value)
     if isinstance(value, Mapping):
         if name in value:
             return value[name]
+    elif (record := as_record(value)) is not None:
+        return record.get(name, _MISSING)
     elif isinstance(value, BaseModel) and name in (value.model_extra or ()):
         return (value.model_extra or {})[name]
     elif isinstance(value, Sequence) and not isinstance(value, str) and name.isdecimal():
@@ -136,11 +144,13 @@ def _set(item: Any, name: str, value: Any) -> None:
 def _is_blank(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
-    return value is None or (isinstance(value, float) and math.isnan(value))
+    return is_missing(value)
 
 
 def _bad(item: Any, problem: str, fix: str) -> Stop:
-    if isinstance(item, Mapping | BaseModel):
+    if is_row(item):
+        names = list(without_line_labels(item))
+    elif isinstance(item, BaseModel) or as_record(item):
         names = list(dict(item))
     else:
         names = [*getattr(item, "_fields", ()), *getattr(item, "__dict__", ())]

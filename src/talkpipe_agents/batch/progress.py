@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from talkpipe_agents.core.outcome import Outcome
-from talkpipe_agents.core.terminal import is_asking
+from talkpipe_agents.core.terminal import unless_asking
 from talkpipe_agents.runner.logs import logger
 
 _BAR_SECONDS = 0.2
@@ -40,13 +40,13 @@ class Progress:
         if outcome.input_tokens and outcome.cost_usd is not None:
             self._cost = (self._cost or 0) + outcome.cost_usd
         now = time.monotonic()
-        if now < self._next_update or self._items < self._fewest_items or is_asking():
+        if now < self._next_update or self._items < self._fewest_items:
             return
         self._next_update = now + (_MESSAGE_SECONDS if self._send else _BAR_SECONDS)
         if self._send:
             self._send(self._meter(bar=False))
         elif self._wants_bar:
-            self._draw()
+            unless_asking(self._draw)
 
     def close(self) -> None:
         seconds = time.monotonic() - self._started

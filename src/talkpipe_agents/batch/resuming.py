@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from talkpipe_agents.core.data import plain_data
 from talkpipe_agents.core.errors import ReplayError, SetupError
 from talkpipe_agents.core.job import Job, Worker
 from talkpipe_agents.core.outcome import Outcome
@@ -62,7 +63,7 @@ class Resuming:
         """Call once for each item, in input order."""
         known_by: list[Any] = [job.prompt + job.answers_so_far]
         if job.bound:
-            known_by.append(to_jsonable_python(job.bound, fallback=str))
+            known_by.append(to_jsonable_python(job.bound, fallback=plain_data))
         if job.conversation:
             known_by.append(job.conversation.asked_so_far)
         identity = hashlib.sha256(json.dumps(known_by, sort_keys=True).encode()).digest()[:16]

@@ -1,14 +1,16 @@
 """A setting that is given as a mapping, as JSON text or as the path of a file."""
 
-import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from talkpipe_agents.core.decoding import decode_text
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import one_line
+
+Pairs = list[tuple[Any, Any]]
 
 _MOST_BYTES = 32 * 2**20
 
@@ -39,18 +41,38 @@ def load_mapping(given: Any, what: str) -> tuple[dict[str, Any], Path]:
         given, folder, origin = read_text(path, what), path.parent, f"{what} ({path})"
     if isinstance(given, str):
         try:
-            given = json.loads(given, object_pairs_hook=_without_repeats)
+            given = parse_typed_json(given, _without_repeats)
         except (ValueError, RecursionError) as error:
             raise SetupError(
-                f"{origin} is not valid JSON: {error}. JSON has straight double quotes, no "
-                "comments and no trailing commas."
+                f"{origin} is not valid JSON: {error}. JSON has straight double quotes, and "
+                "a backslash is written twice."
             ) from None
     if not isinstance(given, Mapping):
         raise SetupError(f"{origin} must be a JSON object, not a {type(given).__name__}.")
     return dict(given), folder
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def parse_typed_json(text: str, make_object: Callable[[Pairs], dict[str, Any]]) -> Any:
+    """JSON as people type it and editors allow it: with comments and trailing commas."""
+    import rapidjson
+
+    class Decoder(rapidjson.Decoder):
+        def start_object(self) -> Pairs:
+            return []
+
+        def end_object(self, pairs: Pairs) -> dict[str, Any]:
+            return make_object(pairs)
+
+    def as_line(offset: re.Match[str]) -> str:
+        return f"at line {len(text.encode()[: int(offset[1]) + 1].splitlines())}"
+
+    try:
+        return Decoder(parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS)(text)
+    except rapidjson.JSONDecodeError as error:
+        raise ValueError(re.sub(r"at offset (\d+)", as_line, str(error)).rstrip(".")) from None
+
+
+def _without_repeats(pairs: Pairs) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:

@@ -12,6 +12,9 @@ _SHORTEST_GUESSED_SECRET = 12
 _SECRET_NAME = re.compile(
     r"(key|token|secret|passw(or)?d|credentials?|authorization|auth|cookie)([_-]?\d+)?$", re.I
 )
+_KEY_TO_DATA = re.compile(
+    r"(^|_)(cache|sort|partition|routing|row|object|project|public)_key$", re.I
+)
 
 _secrets: tuple[str, ...] = ()
 
@@ -46,9 +49,8 @@ def remember_secrets_in(settings: Mapping[str, object]) -> None:
 def remember_environment_secrets() -> None:
     for name in filter(is_secret_name, list(os.environ)):
         value = os.environ.get(name, "")
-        if len(value) >= _SHORTEST_GUESSED_SECRET and not (
-            os.path.isabs(value) or value.isdecimal()
-        ):
+        is_plain = os.path.isabs(value) or value.isdecimal() or _KEY_TO_DATA.search(name)
+        if len(value) >= _SHORTEST_GUESSED_SECRET and not is_plain:
             remember_secret(value)
 
 

@@ -1,5 +1,6 @@
 """The frozen settings of a step. Chatterlang's loose values are coerced and checked here, once."""
 
+import inspect
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -39,6 +40,12 @@ def _many(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     return () if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+def _not_async(value: Any) -> Any:
+    if inspect.iscoroutinefunction(value):
+        raise ValueError("expected a plain function, as nothing would await an async one")
+    return value
 
 
 def _blank_is_none(value: Any) -> Any:
@@ -121,7 +128,7 @@ class AgentSpec(Settings):
 class RunSpec(Settings):
     """What the items of one run share."""
 
-    on_event: Callable[..., object] | None = None
+    on_event: Annotated[Callable[..., object] | None, BeforeValidator(_not_async)] = None
     multi_turn: bool = False
     concurrency: Count = 1
     on_error: Literal["raise", "skip", "keep"] = "raise"
@@ -135,4 +142,4 @@ class RunSpec(Settings):
     approver: Callable[..., object] | None = None
     cluster: Text = None
     workers: Cap = 0
-    progress: bool | Callable[[str], object] | None = None
+    progress: Annotated[bool | Callable[[str], object] | None, BeforeValidator(_not_async)] = None

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Callable
 
 _asking = threading.Lock()
 
@@ -18,5 +19,10 @@ def ask_on_terminal(question: str) -> str | None:
     return line.strip() if line else None
 
 
-def is_asking() -> bool:
-    return _asking.locked()
+def unless_asking(show: Callable[[], object]) -> None:
+    """Writes to the terminal, but never over a question."""
+    if _asking.acquire(blocking=False):
+        try:
+            show()
+        finally:
+            _asking.release()

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from talkpipe_agents.core.data import plain_data
 from talkpipe_agents.core.secrets import scrub
 
 _MOST_NAMES_LISTED = 40
@@ -23,7 +24,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return well_formed(value)
     try:
-        return to_json(value, fallback=str, inf_nan_mode="null").decode()
+        return to_json(value, fallback=plain_data, inf_nan_mode="null").decode()
     except PydanticSerializationError:
         return well_formed(str(value))
 
@@ -53,6 +54,11 @@ def unknown_name(kind: str, name: str, choices: Iterable[str]) -> str:
     near = difflib.get_close_matches(name, known, n=3)
     hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
     return f"Unknown {kind} '{one_line(name, 80)}'.{hint} The choices are: {listing(known)}."
+
+
+def without_credentials(url: object) -> str:
+    """A URL without its user, password and query."""
+    return one_line(re.sub(r"(?s)(?<=//)[^/]*@|\?.*", "", str(url)))
 
 
 def describe(error: BaseException) -> str:

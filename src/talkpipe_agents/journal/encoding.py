@@ -13,13 +13,14 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from talkpipe_agents.core.data import plain_data
 from talkpipe_agents.core.secrets import known_secrets
 
 TAG_START = "[secret:"
 
 
 def stored(value: Any) -> str:
-    text = to_json(value, bytes_mode="base64", fallback=str, inf_nan_mode="null").decode()
+    text = to_json(value, bytes_mode="base64", fallback=plain_data, inf_nan_mode="null").decode()
     if any(secret in text for secret in known_secrets()):
         swaps = [(secret, _tag(secret)) for secret in known_secrets()]
         return to_json(_in_strings(json.loads(text), functools.partial(_swapped, swaps))).decode()

@@ -19,10 +19,15 @@ _OVERFLOW = re.compile(
 )
 _NO_QUOTA = re.compile(
     r"insufficient[_ ](quota|balance|credits)|credit balance|billing_hard_limit|billing_error"
-    r"|exceeded your current quota|per[ _-]?day|daily (quota|limit)|usage limits?\b",
+    r"|per[ _-]?day|daily (quota|limit)",
     re.I,
 )
-_FILTERED = re.compile(r"content_filter|content_policy|content management policy", re.I)
+# Some providers say this of a limit that lasts a minute, too.
+_SOME_QUOTA = re.compile(r"exceeded your current quota|usage limits?\b", re.I)
+_FILTERED = re.compile(
+    r"content_filter|content_policy|content management policy|moderation|was flagged", re.I
+)
+_SOON = re.compile(r"per[ _-]?(minute|second)|retry in \d", re.I)
 _ERROR_TYPES = {
     "rate_limit": 429,
     "authentication_error": 401,
@@ -67,9 +72,12 @@ def classify(
     said = f"{server} answered{f' {status}' if status else ''}: {one_line(detail, 400)}"
     status = status or next((code for kind, code in _ERROR_TYPES.items() if kind in detail), 500)
     retry_after = _retry_after(headers or {})
-    if status in (401, 403):
+    is_spent = _NO_QUOTA.search(detail) or (_SOME_QUOTA.search(detail) and not _SOON.search(detail))
+    if status in (400, 403, 422, 451) and _FILTERED.search(detail):
+        fault = ModelFault("refusal", f"{said}.")
+    elif status in (401, 403):
         fault = ModelFault("bad_key", f"{said}. Check {key_variable} and what it may use.")
-    elif status == 402 or _NO_QUOTA.search(detail) or (retry_after or 0) > _LONGEST_RETRY_AFTER:
+    elif status == 402 or is_spent or (retry_after or 0) > _LONGEST_RETRY_AFTER:
         fault = ModelFault("no_quota", f"{said}. Add quota, or wait for it to reset.")
     elif status == 429:
         fault = ModelFault("rate_limited", f"{said}. Set `requests_per_minute` to stay under it.")
@@ -79,8 +87,6 @@ def classify(
         fault = ModelFault("no_model", f"{said}. {no_model_fix}")
     elif status >= 500 or status in (408, 409):
         fault = ModelFault("server_error", f"{said}.")
-    elif _FILTERED.search(detail):
-        fault = ModelFault("refusal", f"{said}.")
     else:
         fault = ModelFault("bad_request", f"{said}. Check `model` and `model_params`.")
     fault.retry_after = retry_after

@@ -39,7 +39,8 @@ class Grants:
         self.sources = configured_sources(spec.utcp, spec.mcp)
         self.patterns = [ref for ref in references if is_pattern(ref, self.sources)]
         own = (ref for ref in references if not is_pattern(ref, self.sources))
-        tools = [tool for ref in own for tool in resolve(ref, spec.deps, script_tools)]
+        hints = [f"{source.name}.*" for source in self.sources]
+        tools = [tool for ref in own for tool in resolve(ref, spec.deps, script_tools, hints)]
         if spec.root is None and any(
             tool.name == "write_file" and tool is shipped_tool("write_file") for tool in tools
         ):

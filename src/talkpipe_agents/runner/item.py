@@ -16,7 +16,8 @@ from talkpipe_agents.core.outcome import Stop, ToolResult
 from talkpipe_agents.core.past import CallRecord
 from talkpipe_agents.core.spec import AgentSpec
 from talkpipe_agents.runner.logs import notify, with_logging
-from talkpipe_agents.tools.tool import Arguments, ToolScope
+from talkpipe_agents.tools.binding import Bound
+from talkpipe_agents.tools.tool import ToolScope
 
 
 @dataclass(slots=True)
@@ -46,7 +47,7 @@ class Item:
         self.history: list[Messages] = list(earlier.exchanges)
         self.exchange: Messages = []
         """Every message from this item's question on."""
-        self.bound: dict[str, Arguments] = {}
+        self.bound: dict[str, Bound] = {}
         self.offered: dict[str, ToolSpec] = {}
         self.planned: dict[str, PlannedCall] = {}
         self.call_ids: set[str] = set()

@@ -58,20 +58,22 @@ class Offers:
             item.offered = self.toolbox.specs
             return
         item.scope.find_tools = lambda query: self._find(item, query)
-        await self._find(item, item.job.prompt)
         # A follow-up such as "and the second one?" says too little to find its tool again.
         last = item.history[-1] if item.history else ()
+        if len(await self._find(item, item.job.prompt)) < self._count and last:
+            await self._find(item, last[0]["content"][0]["text"], self._count - len(item.offered))
         used = (
             b["toolUse"]["name"] for message in last for b in message["content"] if "toolUse" in b
         )
         item.offered |= self._specs([*used, *self._always])
 
-    async def _find(self, item: Item, query: str) -> list[str]:
+    async def _find(self, item: Item, query: str, count: int = 0) -> list[str]:
         assert self._index is not None
+        count = count or self._count
         if self._index.hybrid:
-            names = await asyncio.to_thread(self._index.best, query, self._count)
+            names = await asyncio.to_thread(self._index.best, query, count)
         else:
-            names = self._index.best(query, self._count)
+            names = self._index.best(query, count)
         item.offered |= self._specs(names)
         item.emit(events.ToolsFound, tuple(names))
         return names

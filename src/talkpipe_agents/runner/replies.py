@@ -1,7 +1,10 @@
 """Tells an answer from what only looks like one."""
 
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Mapping
+
+from talkpipe_agents.tools.schemas import parse_json
+from talkpipe_agents.tools.tool import Tool
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _BLOCK = re.compile(rf"\s*{_OPEN}(.*?)(?:{_CLOSE}|\Z)", re.S)
@@ -22,7 +25,11 @@ _MARKUP = re.compile(
     rf"""(?:<function=|<(?:invoke|function) name=["']|{_MARKER}[\s\[]*|to=(?=functions\.)){_NAME}"""
 )
 _ONLY_MARKUP = re.compile(rf"\s*{_MARKER}\s*(?:[\[{{<]|$)")
-_ONLY_A_CALL = re.compile(rf"[\s\[`]*+(?:(?:python|tool_code)\s+)?{_NAME}\((?:.*)\)[\s\]`]*+", re.S)
+_ONLY_A_CALL = re.compile(
+    rf"[\s\[`]*+(?:(?:python|tool_code)\s+)?(?:print\()?(?:default_api\.)?{_NAME}\(.*\)[\s\]`]*+",
+    re.S,
+)
+_REACT = re.compile(rf"^Action: *{_NAME} *\r?\n\s*Action Input:", re.M)
 _INLINE_CODE = re.compile(r"(?<!`)`[^`\n]+`(?!`)")
 
 
@@ -43,11 +50,15 @@ def split_reasoning(text: str) -> tuple[str, str]:
     return "\n".join(thoughts), text[end:].lstrip()
 
 
-def is_written_call(text: str, granted: Container[str]) -> bool:
+def is_written_call(text: str, granted: Mapping[str, Tool]) -> bool:
     """Whether the model wrote a call of a granted tool as text, instead of making it."""
     if _ONLY_MARKUP.match(text):
         return True
     if (call := _ONLY_A_CALL.fullmatch(text)) and call[1] in granted:
+        return True
+    if "Action Input:" in text and any(name in granted for name in _REACT.findall(text)):
+        return True
+    if "{" in text and _is_name_and_arguments(text, granted):
         return True
     if "`" in text and not _INLINE_CODE.fullmatch(text.strip()):
         text = _INLINE_CODE.sub("", text)  # prose may quote a call
@@ -55,6 +66,22 @@ def is_written_call(text: str, granted: Container[str]) -> bool:
     if "{" in text and (_ARGUMENTS_KEY.search(text) or re.search(_MARKER, text)):
         names += _NAME_KEY.findall(text)
     return any(name in granted for name in names)
+
+
+def _is_name_and_arguments(text: str, granted: Mapping[str, Tool]) -> bool:
+    """Nothing but {"tool": NAME, ARGUMENT: ...} or {NAME: {ARGUMENT: ...}}."""
+    try:
+        value = parse_json(text.strip().strip("`").removeprefix("json"))
+    except ValueError:
+        return False
+    if not (value and isinstance(value, dict)):
+        return False
+    if len(value) == 1:
+        ((name, arguments),) = value.items()
+    else:
+        name, arguments = str(value.pop("tool", None) or value.pop("function", "")), value
+    known = granted[name].schema.get("properties", {}) if name in granted else {}
+    return isinstance(arguments, dict) and bool(arguments) and arguments.keys() <= known.keys()
 
 
 class VisibleText:

@@ -20,6 +20,7 @@ from talkpipe_agents.tools.tool import LEGAL_NAME, BadArguments
 from talkpipe_agents.tools.toolbox import Toolbox
 
 _MOST_REJECTIONS_UNCAPPED = 8
+_NAMING_FIELDS = ("name", "tool", "tool_name", "function", "action")
 _NON_ANSWERS = {
     "empty_reply": ("Your reply was empty.", "The model's reply was empty"),
     "tool_call_as_text": (
@@ -81,15 +82,15 @@ class Turns:
         return [*content, {"text": text if text.strip() else "(empty reply)"}]
 
     def _is_written_call(self, text: str) -> bool:
-        # A typed answer may well have a `name` that is also a tool's.
-        if self._output and "name" in self._output.schema.get("properties", ()):
-            try:
+        if not (self._granted and is_written_call(text, self._granted)):
+            return False
+        # A typed answer may well have a field that names a tool, or is named after one.
+        fields = self._output.schema.get("properties", ()) if self._output else ()
+        if self._output and any(f in self._granted or f in _NAMING_FIELDS for f in fields):
+            with contextlib.suppress(BadArguments):
                 self._output.read(text)
-            except BadArguments:
-                pass
-            else:
                 return False
-        return bool(self._granted) and is_written_call(text, self._granted)
+        return True
 
     def _plan_calls(self, item: Item, calls: list[ToolCall]) -> list[ContentBlock]:
         item.planned = {}

@@ -1,8 +1,9 @@
 """`output_format`: telling the model the shape, and holding its answer to it."""
 
+import difflib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,8 @@ class TypedOutput:
 
     def read(self, text: str) -> Any:
         """The validated value, or `BadArguments` with the reason."""
-        value = _json_in(text)
+        # Asked for one of some words, a model seldom puts it in quotes.
+        value = text.strip() if text.strip() in self.schema.get("enum", ()) else _json_in(text)
         if value == self.schema:
             raise BadArguments([((), "that is the schema, not an answer")])
         if isinstance(value, dict):
@@ -89,6 +91,9 @@ class TypedOutput:
             ):
                 raise BadArguments([((), f"it has none of the keys {listing(known)}")])
             value = decode_quoted(value, self.schema)
+        by_name = self._model and self._model.model_config.get("validate_by_name")
+        if not by_name and (problems := list(_misnamed(value, self.schema, ()))):
+            raise BadArguments(problems)
         if self._model is None:
             return self._check(value)
         try:
@@ -97,6 +102,25 @@ class TypedOutput:
             raise problems_of(error) from None
         except Exception as error:  # a validator of the user's that tripped on this value
             raise BadArguments([((), one_line(describe(error)))]) from None
+
+
+def _misnamed(value: Any, schema: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, str]]:
+    """Keys that were meant for a field. Dropped as extras, they would leave it at its default."""
+    if not (isinstance(value, dict | list) and isinstance(schema, dict)):
+        return
+    if len(options := [o for o in schema.get("anyOf", ()) if o != {"type": "null"}]) == 1:
+        yield from _misnamed(value, options[0], path)
+    elif isinstance(value, list):
+        for index, entry in enumerate(value):
+            yield from _misnamed(entry, schema.get("items"), (*path, index))
+    elif not schema.get("additionalProperties"):
+        known = schema.get("properties", {})
+        unset = {name.casefold(): name for name in known if name not in value}
+        for key, part in value.items():
+            if key in known:
+                yield from _misnamed(part, known[key], (*path, key))
+            elif near := difflib.get_close_matches(key[:80].casefold(), unset, 1, 0.85):
+                yield (*path, key), f'the key is spelt "{unset[near[0]]}"'
 
 
 def _json_in(text: str) -> Any:

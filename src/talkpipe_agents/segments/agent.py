@@ -14,7 +14,6 @@ from talkpipe_agents.batch.fields import Fields, prompt_of, required
 from talkpipe_agents.batch.settings import agent_spec, check_together
 from talkpipe_agents.batch.step import Step
 from talkpipe_agents.core.errors import missing_extra
-from talkpipe_agents.core.events import Event
 from talkpipe_agents.core.job import Conversation, Job, Worker
 from talkpipe_agents.core.spec import Limits, RunSpec
 from talkpipe_agents.runner.runner import Runner
@@ -139,7 +138,7 @@ class LLMAgent(BoundedStep[Deps]):
         cluster: Annotated[str | None, "Run on Ray: 'local', 'auto' or a Ray address."] = None,
         workers: Annotated[int, "Worker processes on Ray. Default: one for each CPU."] = 0,
         on_event: Annotated[
-            Callable[[Event], object] | None, "Gets each event (Python only)."
+            Callable[[Any], object] | None, "Gets each event (Python only)."
         ] = None,
     ) -> None:
         parameters = {k: v for k, v in locals().items() if k not in ("self", "__class__")}

@@ -5,7 +5,7 @@ from typing import Any
 
 import parsy
 from talkpipe import compile as compile_script
-from talkpipe.chatterlang.compiler import CompileError, remove_comments
+from talkpipe.chatterlang.compiler import CompileError, parse_error_location, remove_comments
 from talkpipe.chatterlang.parsers import (
     ForkNode,
     Identifier,
@@ -21,7 +21,7 @@ from talkpipe.util.doc_extraction import extract_parameters_dict
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.job import Caller
-from talkpipe_agents.core.text import unknown_name
+from talkpipe_agents.core.text import listing, unknown_name
 from talkpipe_agents.segments.scripts import InnerRuntime, tools_of
 
 _ON_EVERY_SEGMENT = ("process_metadata", "multi_emit")
@@ -37,7 +37,11 @@ def parse(text: Any, owner: str) -> ParsedScript:
     try:
         parsed: ParsedScript = script_parser.parse(remove_comments(text))
     except parsy.ParseError as error:
-        raise SetupError(f"The script of {owner} has a syntax error: {error}.") from None
+        line, column = parse_error_location(text, error)
+        raise SetupError(
+            f"The script of {owner} has a syntax error at line {line}, column {column}. "
+            f"Expected one of: {listing(sorted(error.expected))}."
+        ) from None
     except KeyError as error:
         raise SetupError(
             f"The script of {owner} uses ${error.args[0]}, which is not set."

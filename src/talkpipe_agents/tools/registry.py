@@ -1,6 +1,8 @@
 """The tools that a script can name."""
 
+import os
 import pkgutil
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, overload
@@ -80,8 +82,10 @@ def agent_tool_names() -> list[str]:
     return sorted([*SHIPPED_NAMES, *registered])
 
 
-def resolve(reference: Any, deps: Any, script_tools: Mapping[str, Tool]) -> list[Tool]:
-    """The tools that one entry of `tools` grants."""
+def resolve(
+    reference: Any, deps: Any, script_tools: Mapping[str, Tool], patterns: list[str]
+) -> list[Tool]:
+    """The tools that one entry of `tools` grants. An error offers the `patterns` too."""
     if isinstance(reference, str):
         if reference in GROUPS or reference in SHIPPED_NAMES:
             return [shipped_tool(name) for name in GROUPS.get(reference, [reference])]
@@ -90,7 +94,7 @@ def resolve(reference: Any, deps: Any, script_tools: Mapping[str, Tool]) -> list
         if reference in registered:
             return [registered[reference].build(deps)]
         if ":" not in reference:
-            choices = [*agent_tool_names(), *GROUPS, *script_tools]
+            choices = [*agent_tool_names(), *GROUPS, *script_tools, *patterns]
             raise SetupError(
                 f"{unknown_name('tool', reference, choices)} "
                 "Register your own with register_agent_tool, in a file given to --load-module."
@@ -102,10 +106,15 @@ def resolve(reference: Any, deps: Any, script_tools: Mapping[str, Tool]) -> list
 
 
 def import_named(path: str, kind: str) -> Any:
+    """Also looks in the working folder, as `python` does and an installed command does not."""
+    folder = os.getcwd()
+    sys.path.append(folder)
     try:
         return pkgutil.resolve_name(path)
     except Exception as error:
         raise SetupError(
             f"Cannot import {kind} '{one_line(path)}' ({one_line(describe(error))}). Write it as "
-            "'module:name', and put the module's folder on PYTHONPATH."
+            "'module:name', and put the module in the working folder or on PYTHONPATH."
         ) from error
+    finally:
+        del sys.path[-1 - sys.path[::-1].index(folder)]

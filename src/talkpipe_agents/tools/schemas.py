@@ -3,12 +3,14 @@
 import functools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 from urllib.parse import unquote
 
 from jsonschema import Draft202012Validator, FormatChecker, validators
+from jsonschema import ValidationError as SchemaViolation
 from pydantic import ValidationError
 from pydantic_core import from_json
 from referencing import Registry
@@ -139,7 +141,7 @@ class _Checker:
 
     @functools.cached_property
     def _validator(self) -> Any:
-        kind = validators.validator_for(self.schema, Draft202012Validator)
+        kind = _with_decimal_multiples(validators.validator_for(self.schema, Draft202012Validator))
         return kind(self.schema, registry=Registry(), format_checker=FormatChecker())
 
     def __call__(self, value: Any) -> Any:
@@ -149,6 +151,17 @@ class _Checker:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Checker, (self.schema,)
+
+
+@functools.cache
+def _with_decimal_multiples(kind: Any) -> Any:
+    """In binary floating point, 19.99 is no multiple of 0.01."""
+
+    def multiple_of(validator: Any, step: float, value: Any, _: Any) -> Iterator[SchemaViolation]:
+        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+            yield SchemaViolation(f"{value} is not a multiple of {step}")
+
+    return validators.extend(kind, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]
 
 
 def closed(schema: Schema) -> Schema:

@@ -26,6 +26,8 @@ _EMBEDDING_MODEL = "Xenova/all-MiniLM-L6-v2"
 _EMBEDDING_WEIGHT = 0.7
 _MOST_QUERY_CHARS = 4000
 _WORD = re.compile(r"[^\W_]{2,}")
+# Chinese, Japanese and Thai have no spaces, so each two characters count as a word.
+_UNSPACED_PAIR = re.compile("(?=([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{2}))")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _STOP_WORDS = frozenset(bm25s.stopwords.STOPWORDS_EN_PLUS)
 
@@ -41,14 +43,16 @@ class ToolIndex:
         summaries = [f"{_spaced(spec['name'])}: {spec['description']}" for spec in specs]
         details = [" ".join(_schema_words(spec["inputSchema"]["json"])) for spec in specs]
         texts = [f"{summary} {detail}" for summary, detail in zip(summaries, details, strict=True)]
-        self._keywords = bm25s.BM25()
-        self._keywords.index([self._terms(text) or [""] for text in texts], show_progress=False)
+        # Scored on the whole text alone, a tool with a long schema would never be found by name.
+        self._keywords = [self._index(texts), self._index(summaries)]
         self._vectors = _embed(texts) if hybrid else None
 
     def best(self, query: str, count: int) -> list[str]:
         query = query[:_MOST_QUERY_CHARS]
         terms = self._terms(query)
-        scores = self._keywords.get_scores(terms) if terms else np.zeros(len(self._names))
+        scores = np.zeros(len(self._names))
+        for index in self._keywords if terms else ():
+            scores = np.maximum(scores, index.get_scores(terms))
         if self._vectors is not None:
             likeness = _scaled(self._vectors @ _embed([query])[0])
             scores = _EMBEDDING_WEIGHT * likeness + (1 - _EMBEDDING_WEIGHT) * _scaled(scores)
@@ -59,8 +63,15 @@ class ToolIndex:
         ranked = matching[np.argsort(-scores[matching], kind="stable")][:count]
         return [self._names[index] for index in ranked]
 
+    def _index(self, texts: list[str]) -> Any:
+        index = bm25s.BM25()
+        index.index([self._terms(text) or [""] for text in texts], show_progress=False)
+        return index
+
     def _terms(self, text: str) -> list[str]:
-        words = [word for word in _WORD.findall(_spaced(text).lower()) if word not in _STOP_WORDS]
+        text = _spaced(text).lower()
+        words = [word for word in _WORD.findall(text) if word not in _STOP_WORDS]
+        words += () if text.isascii() else _UNSPACED_PAIR.findall(text)
         with self._stemming:  # a stemmer is not thread-safe
             return list(self._stemmer.stemWords(words))
 

@@ -33,13 +33,15 @@ class OllamaProvider(WireProvider):
     constrains_output = True
 
     def __init__(self, model: str, params: Json) -> None:
-        key = os.environ.get("OLLAMA_API_KEY")
+        url, key = _server_url(), os.environ.get("OLLAMA_API_KEY")
         self.server = Server(
-            _server_url(),
+            url,
             {"Authorization": key and f"Bearer {key}"},
             "TALKPIPE_OLLAMA_SERVER_URL",
             "OLLAMA_API_KEY",
-            f"Run `ollama pull {model}` on that server.",
+            f"Run `ollama pull {model}` on that server."
+            + " Or take the path off TALKPIPE_OLLAMA_SERVER_URL."
+            * bool(urlsplit(url).path.strip("/")),
         )
         params = renamed(params, max_tokens="num_predict", stop_sequences="stop")
         options = {**params.pop("options", {}), **params}

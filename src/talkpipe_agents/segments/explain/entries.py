@@ -6,6 +6,7 @@ from typing import Any
 
 from talkpipe_agents.core.secrets import remember_environment_secrets, remember_secrets_in, scrub
 from talkpipe_agents.core.spec import AgentSpec, RunSpec
+from talkpipe_agents.core.text import without_credentials
 from talkpipe_agents.runner.grants import Grants
 from talkpipe_agents.segments.agent import LLMAgent
 from talkpipe_agents.segments.explain.flow import Entry, Flow, Stage, Step
@@ -13,7 +14,6 @@ from talkpipe_agents.segments.explain.worst_case import WorstCase, added, of_age
 from talkpipe_agents.segments.team import Team
 from talkpipe_agents.tools.shipped import GROUPS, SHIPPED_NAMES
 from talkpipe_agents.tools.sources.granting import patterns_for
-from talkpipe_agents.tools.sources.utcp.config import without_credentials
 
 _FILE_TOOLS = {*GROUPS["files"], "write_file"}
 
@@ -47,6 +47,12 @@ def agent_stage(agent: LLMAgent[Any], inside: Mapping[str, Flow]) -> Stage:
     }
     stages = _stages_of(inside[name] for name in sorted(inside))
     worst = of_agent(spec, bool(tools or grants.sources), _specs_in(stages))
+    for name, flow in sorted(inside.items()):
+        if not tools[name]["writes"] and any(map(_may_write, flow.entries)):
+            worst = worst.noting(
+                f"WARNING: {name} is declared read-only, but an agent in it can write. Its calls "
+                'are not held by approve="writes", and may be repeated.'
+            )
     skill_tools = grants.skills.tools() if grants.skills else []
     ours = {*SHIPPED_NAMES, *inside, *(tool.name for tool in skill_tools)}
     trusted = [*(tools.keys() - ours), *(source.name for source in grants.sources)]
@@ -91,6 +97,15 @@ def _stage(
     elif trusted:
         worst = worst.noting(f"Assumes that these call no model: {', '.join(trusted)}.")
     return Stage(name, Step(reach, worst), (*own_specs, *_specs_in(inner)), uncounted, trusted)
+
+
+def _may_write(step: Entry) -> bool:
+    inner = (each for member in step.get("members", {}).values() for each in member["steps"])
+    return (
+        any(tool["writes"] for tool in step.get("tools", {}).values())
+        or any(server["may_write"] for server in step.get("servers", {}).values())
+        or any(map(_may_write, inner))
+    )
 
 
 def _stages_of(flows: Iterable[Flow]) -> list[Stage]:

@@ -1,9 +1,11 @@
 """The stages of a pipeline, and whether one item can reach a stage more than once."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from talkpipe_agents.core.secrets import remember_secrets_in
 from talkpipe_agents.core.spec import AgentSpec
 from talkpipe_agents.segments.explain.worst_case import WorstCase
 
@@ -75,10 +77,13 @@ def forked(branches: Iterable[Flow]) -> Flow:
     return Flow(tuple(stage for branch in branches for stage in branch.stages), "a fork")
 
 
-def foreign(name: str, multi_emit: bool = False) -> Flow:
-    """A segment or source that is not ours."""
+def foreign(name: str, multi_emit: bool = False, given: Entry | None = None) -> Flow:
+    """A segment or source that is not ours. What it is `given` decides what it reaches."""
+    remember_secrets_in(given or {})
+    settings = ", ".join(f"{key}={json.dumps(value)}" for key, value in (given or {}).items())
+    shown = f"{name}[{settings}]" if settings else name
     if name.lower() in _AT_MOST_ONE_OUTPUT:
-        return Flow((Stage(name),), name if multi_emit else None)
+        return Flow((Stage(shown),), name if multi_emit else None)
     if name.lower().startswith(_CALLS_A_MODEL):
-        return Flow((Stage(name, uncounted=(name,)),), name)
-    return Flow((Stage(name, trusted=(name,)),), name)
+        return Flow((Stage(shown, uncounted=(name,)),), name)
+    return Flow((Stage(shown, trusted=(name,)),), name)

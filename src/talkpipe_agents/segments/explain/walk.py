@@ -1,5 +1,6 @@
 """Finds the steps in a parsed script or in Python objects. Of a script, only ours are made."""
 
+import inspect
 import os
 import re
 from pathlib import Path
@@ -39,6 +40,8 @@ _PATH = re.compile(r"[^\s|\[]*[/.][^\s|\[]*")
 
 def explain_script(text: str) -> list[Entry]:
     """An entry for each agent and team, in the script's order."""
+    if _PATH.fullmatch(text):
+        raise SetupError(f"There is no script file at {one_line(text)}. Check the path.")
     script = parse(text, "this command")
     flow = _in_statements(script, InnerRuntime(script.constants, {}, None), 0)
     return [scrubbed(entry) for entry in flow.entries]
@@ -99,12 +102,17 @@ def _in_node(node: SegmentNode, runtime: RuntimeComponent, depth: int) -> Flow:
         return _in_snippet(given.get("script_source"), runtime, depth)
     if name not in _MADE:
         _check_known("segment", name, segment_registry.available_names)
-        return foreign(name, bool(given.get("multi_emit")))
+        return foreign(name, bool(given.get("multi_emit")), given)
     try:
         segment = _MADE[name](**given)
-    except SetupError:
-        raise
+    except SetupError as error:
+        if not given.get("name"):
+            raise
+        raise SetupError(f"In {name} '{one_line(given['name'], 80)}': {error}") from None
     except (TypeError, ValueError) as error:
+        known = inspect.signature(_MADE[name]).parameters
+        for key in given.keys() - known:
+            raise SetupError(unknown_name(f"parameter of {name}", key, known)) from None
         reason = one_line(str(error).rpartition("__init__() ")[2])
         raise SetupError(f"{name} has a wrong or missing parameter: {reason}.") from None
     if name == "agentTeam":

@@ -19,6 +19,12 @@ CUT_NOTE = f"\n[Cut: only the first {MOST_TEXT_BYTES // 10**6} MB were read.]"
 
 _LAST_UTF8_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]{0,3}\Z")
 _UNSEEN_TAGS = re.compile("script|style|template|svg")
+# Without these, 10<sup>6</sup> would read as 106, and an old price would run into the new one.
+_MARKS = {
+    "sup": ("^(", ")"),
+    "sub": ("_(", ")"),
+    **dict.fromkeys(("del", "s", "strike"), ("~~", "~~")),
+}
 _BLOCK_TAGS = re.compile(
     "p|div|br|hr|li|d[dt]|tr|h[1-6]|title|pre|table|caption|blockquote|option|button|summary"
     "|header|footer|nav|main|section|article|aside|address|figcaption"
@@ -94,6 +100,8 @@ class _Flattener:
         elif tag in ("td", "th"):
             self._parts.append(" | " * self._row_has_cell)
             self._row_has_cell = True
+        elif tag in _MARKS:
+            self._parts.append(_MARKS[tag][0])
         elif _BLOCK_TAGS.fullmatch(tag):
             self._parts.append("<br>")
             self._row_has_cell &= tag != "tr"
@@ -101,6 +109,8 @@ class _Flattener:
     def end(self, tag: str) -> None:
         if self._unseen_depth:
             self._unseen_depth -= 1
+        elif tag in _MARKS:
+            self._parts.append(_MARKS[tag][1])
         elif _BLOCK_TAGS.fullmatch(tag):
             self._parts.append("<br>")
 

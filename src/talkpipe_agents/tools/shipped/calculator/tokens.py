@@ -27,6 +27,23 @@ _LOOKALIKES = str.maketrans(
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
 _LOWERED = str.maketrans(_SUPERSCRIPTS, "0123456789-")
 _SYMBOLS = {"**": "^", "x": "*", "of": "*", "deg": "°", "degree": "°", "degrees": "°"}
+_GROUP = r"\{((?:[^{}]|\{[^{}]*\})*)\}"
+_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_RESPELLINGS = [
+    (re.compile(pattern), plain)
+    for pattern, plain in {
+        r"\\(left|right|[,;!])": "",
+        r"(?<=[0-9])\s*\\[dt]?frac": "\\\\",  # 2\frac{1}{2} is a sum or a product, so it is refused
+        rf"\\[dt]?frac{_GROUP}{_GROUP}": r"((\1)/(\2))",
+        r"\\(times|cdot)": "*",
+        r"\\div": "/",
+        r"\\(sqrt(?!\[)|pi|%)": r"\1",
+        r"(?<=[t^])" + _GROUP: r"(\1)",
+        r"\b(ndigits|decimals) ?=": "",
+        r" ?\bper ?cent\b": "%",
+        **{rf"(?<![0-9.,])([0-9.]+) ?{word}\b": rf"\1e{zeros}" for word, zeros in _SCALES.items()},
+    }.items()
+]
 
 
 class Token(NamedTuple):
@@ -39,6 +56,8 @@ class Token(NamedTuple):
 def tokenize(expression: str) -> list[Token]:
     text = expression.lower().translate(_LOOKALIKES).strip().strip("`").lstrip("=").rstrip("=? ")
     text = re.sub(f"[{_SUPERSCRIPTS}]+", lambda run: f"^({run[0].translate(_LOWERED)})", text)
+    for pattern, plain in _RESPELLINGS:
+        text = pattern.sub(plain, text)
     tokens = []
     for match in _TOKEN.finditer(text.rstrip()):
         spaced = bool(match["space"])

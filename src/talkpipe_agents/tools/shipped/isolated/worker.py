@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
+from unicodedata import normalize
 
 _LEAD_IN_CHARS = 60
 
@@ -17,8 +18,9 @@ def find_all(confine: Callable[[], None], pattern: str, text: str, most: int) ->
 
     confine()
     compiled = regex.compile(pattern, regex.MULTILINE)
-    found = (match.groups("") or (match[0],) for match in compiled.finditer(text))
-    return [each if len(each) > 1 else each[0] for each in islice(filter(any, found), most)]
+    matches = (match for match in compiled.finditer(text) if match[0] or any(match.groups()))
+    found = (match.groups("") or (match[0],) for match in islice(matches, most))
+    return [each if len(each) > 1 else each[0] for each in found]
 
 
 def find_lines(
@@ -27,11 +29,11 @@ def find_lines(
     import regex
 
     confine()
-    compiled = regex.compile(pattern, regex.IGNORECASE)
+    compiled = regex.compile(normalize("NFC", pattern), regex.IGNORECASE)
     found = (
         f"{name}:{number}: {_excerpt(line, match.start(), width)}"
         for name, text in texts
-        for number, line in enumerate(text.removesuffix("\n").split("\n"), 1)
+        for number, line in enumerate(normalize("NFC", text).removesuffix("\n").split("\n"), 1)
         if (match := compiled.search(line))
     )
     return list(islice(found, most))

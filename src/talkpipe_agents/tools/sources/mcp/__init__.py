@@ -37,11 +37,10 @@ def mcp_sources(given: Any) -> list[ToolSource]:
         sections or all(map(ServerSettings.resembles, servers.values()))
     ):
         raise SetupError(f"mcp names no servers (its keys: {listing(config)}). Write {_SHAPE}.")
-    return [
-        McpServer(name, settings, folder)
-        for name, settings in servers.items()
-        if not is_switched_off(name, settings)
-    ]
+    enabled = {name: entry for name, entry in servers.items() if not is_switched_off(name, entry)}
+    if not enabled:
+        raise SetupError("Every server in mcp is disabled. Enable one, or leave `mcp` out.")
+    return [McpServer(name, settings, folder) for name, settings in enabled.items()]
 
 
 class McpServer:

@@ -14,10 +14,13 @@ from talkpipe_agents.core.secrets import is_secret_name, scrub
 from talkpipe_agents.tools.sources.mcp.settings import ServerSettings
 
 _PLAIN_HEADER = re.compile(r"accept.*|content-.*|user-agent|origin|referer|host|.*version", re.I)
+_PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,15}")
+_PLAIN_SETTING = re.compile(r"true|false|yes|no|on|off|\d{1,3}|[~.]*/[\w./ -]*|\.", re.I)
 _SHORT_SECRET_NAME = re.compile(r"(^|[_-])(pat|pass|pwd|sig|signature|bearer)$", re.I)
 _LOGIN = re.compile(r"://([^/\s@:]*)(?::([^/\s]*))?@")
 _NAMED_VALUE = re.compile(r"""([\w-]+)["']?(?:=|: *)["']?(?=((?:Bearer |Basic )?[^\s&;,"']+))""")
 _LONG_QUERY_VALUE = re.compile(r"[?&][^=&]*=([^&#]{12,})")
+_QUERY_VALUE = re.compile(r"(?<==)[^&]+|(?<![^&])[^=&]+(?![^&])")
 _WORD = re.compile(r"[\w.+~-]+=*")
 _RANDOM = re.compile(r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}", re.I)
 _URL = re.compile(r"(https?://)(?:[^/\s]*@)?([^/?#\s'\"]*)[^\s'\"]*")
@@ -25,7 +28,12 @@ _ONLY_A_VARIABLE = re.compile(r"(\w+ )?\$(\w+|\{(env:)?\w+\})")
 
 
 def credentials_in(settings: ServerSettings) -> set[str]:
-    found = {value for name, value in settings.headers.items() if not _PLAIN_HEADER.fullmatch(name)}
+    found = {
+        value
+        for name, value in settings.headers.items()
+        if _names_a_credential(name)
+        or not (_PLAIN_HEADER.fullmatch(name) or _PLAIN_WORD.fullmatch(value))
+    }
     found.update(_LONG_QUERY_VALUE.findall(settings.url))
     options = [(name, value) for name, value in pairwise(settings.args) if name.startswith("-")]
     for name, value in (*settings.env.items(), *options):
@@ -68,12 +76,18 @@ def shown(settings: ServerSettings) -> dict[str, Any]:
             text = re.sub(rf"(?<![^\W_]){re.escape(credential)}(?![^\W_])", "[secret]", text)
         return scrub(text)
 
+    def if_plain(value: str) -> str:
+        """Any other value may be a credential under a name that does not say so."""
+        is_plain = _PLAIN_SETTING.fullmatch(value) or _ONLY_A_VARIABLE.fullmatch(value)
+        return hidden(value) if is_plain else "[hidden]"
+
     if settings.transport == "stdio":
         return {
             "transport": "stdio",
             "command": [hidden(word) for word in (settings.command, *settings.args)],
             "cwd": settings.cwd or ".",
-            "env": sorted(settings.env),
+            "env": {name: if_plain(settings.env[name]) for name in sorted(settings.env)},
         }
-    url = hidden(_LOGIN.sub("://", settings.url).partition("?")[0])
+    address, mark, query = _LOGIN.sub("://", settings.url).partition("?")
+    url = hidden(address) + mark + _QUERY_VALUE.sub(lambda found: if_plain(found[0]), query)
     return {"transport": settings.transport, "url": url, "headers": sorted(settings.headers)}

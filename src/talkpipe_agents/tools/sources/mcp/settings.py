@@ -1,7 +1,5 @@
 """One server's entry in a config, in the spellings of the common MCP clients."""
 
-import difflib
-import logging
 import os
 import re
 from collections.abc import Mapping
@@ -15,8 +13,7 @@ from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.secrets import is_secret_name, remember_secret
 from talkpipe_agents.core.spec import Amount, Settings
 from talkpipe_agents.core.text import as_text, one_line
-
-logger = logging.getLogger("talkpipe_agents")
+from talkpipe_agents.tools.sources.base import refuse_misspelt
 
 _OTHER_SPELLINGS = {
     "type": "transport",
@@ -34,7 +31,7 @@ _IGNORED = {
 # Ignoring one of these would grant more than its author meant, or leave out a credential.
 _REFUSED = {
     **dict.fromkeys(
-        ("disabledTools", "includeTools", "excludeTools", "allowedTools", "tool_filters"),
+        ("tools", "disabledTools", "includeTools", "excludeTools", "allowedTools", "tool_filters"),
         "Remove it, and name the tools that you want in the step's `tools`",
     ),
     **dict.fromkeys(("auth", "oauth"), "Send a token in 'headers' instead"),
@@ -135,18 +132,16 @@ class ServerSettings(Settings):
         spellings = [*cls.model_fields, *_OTHER_SPELLINGS, *_SWITCHES]
         for written, value in entry.items():
             key = _OTHER_SPELLINGS.get(written, written)
-            if value in (None, "", [], {}) or key in _IGNORED or key in _SWITCHES:
+            # Of the lists in `tools`, only this one leaves nothing out.
+            says_nothing = value == ["*"] if key == "tools" else value in (None, "", [], {})
+            if says_nothing or key in _IGNORED or key in _SWITCHES:
                 continue
             if key in cls.model_fields:
                 known[key] = value
             elif key in _REFUSED:
                 raise server_error(name, f"sets '{key}', which is not supported. {_REFUSED[key]}.")
-            elif near := difflib.get_close_matches(str(key).strip().lower(), spellings, 1, 0.75):
-                raise server_error(
-                    name, f"has an unknown key '{one_line(key, 80)}'. Did you mean '{near[0]}'?"
-                )
             else:
-                logger.warning("%s: the key '%s' is ignored.", server_label(name), one_line(key))
+                refuse_misspelt(key, spellings, server_label(name))
         return known
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from talkpipe_agents.core.config_files import read_text
 from talkpipe_agents.core.errors import SetupError, ToolError
-from talkpipe_agents.core.text import as_text, one_line
+from talkpipe_agents.core.text import one_line, without_credentials
 from talkpipe_agents.tools.schemas import closed, schema_checker
 from talkpipe_agents.tools.sources.base import model_names
 from talkpipe_agents.tools.sources.utcp.catalogue import Catalogue, Entry
 from talkpipe_agents.tools.sources.utcp.commands import refuse_options, run_commands
 from talkpipe_agents.tools.sources.utcp.config import Manual
 from talkpipe_agents.tools.sources.utcp.operations import READ_METHODS, HttpOperation
-from talkpipe_agents.tools.sources.utcp.results import MOST_RESULT_BYTES, result_of
+from talkpipe_agents.tools.sources.utcp.results import MOST_RESULT_BYTES, result_of, text_of
 from talkpipe_agents.tools.sources.utcp.transport import Response, Transport
 from talkpipe_agents.tools.tool import Arguments, Tool, ToolScope
 
@@ -43,11 +43,19 @@ class Calls:
             text, is_whole = await self._local_call(entry, arguments)
             return await asyncio.to_thread(self._processed, name, text, is_whole)
 
+        check_all = schema_checker(closed(entry.schema))
+        optional = entry.schema.get("properties", {}).keys() - {*entry.schema.get("required", ())}
+
+        def check(arguments: Arguments) -> Arguments:
+            # A parameter has no null; models send one for those that they mean to leave out.
+            unset = {key for key in optional.intersection(arguments) if arguments[key] is None}
+            return dict(check_all({k: v for k, v in arguments.items() if k not in unset}))
+
         return Tool(
             model_name,
             entry.description,
             entry.schema,
-            schema_checker(closed(entry.schema)),
+            check,
             run,
             read_only=isinstance(entry.target, HttpOperation)
             and entry.target.method in READ_METHODS,
@@ -69,7 +77,8 @@ class Calls:
         if response.status >= 300:
             raise ToolError(response.failure())
         if not response.data:
-            return f"HTTP {response.status}, with no content."
+            where = response.location and f" Location: {without_credentials(response.location)}"
+            return f"HTTP {response.status}, with no content.{where or ''}"
         if (text := response.text()) is None:
             size = f"{'' if response.is_whole else 'over '}{len(response.data)} bytes"
             return f"Binary data ({one_line(response.content_type, 80)}, {size}), not shown."
@@ -100,4 +109,4 @@ class Calls:
         template = SimpleNamespace(name=self._manual.namespace)
         for processor in self._post_processors:
             result = processor.post_process(None, tool, template, result)
-        return as_text(result)
+        return text_of(result)

@@ -1,11 +1,10 @@
 """A UTCP client config as tool sources. This runs at compile time, so it does not import utcp."""
 
 import asyncio
-import copy
 import importlib
 import importlib.util
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,11 +12,12 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
+from pydantic import BaseModel
 
 from talkpipe_agents.core.config_files import load_mapping
 from talkpipe_agents.core.errors import SetupError, missing_extra
-from talkpipe_agents.core.text import one_line, unknown_name
-from talkpipe_agents.tools.sources.base import ToolSource
+from talkpipe_agents.core.text import one_line, unknown_name, without_credentials
+from talkpipe_agents.tools.sources.base import ToolSource, refuse_misspelt
 from talkpipe_agents.tools.tool import Tool
 
 _PACKAGES = ("utcp", "utcp_http", "utcp_file", "utcp_text", "utcp_cli")
@@ -29,6 +29,14 @@ _LOCATION_KEYS = {
     "cli": "commands",
     "mcp": "config",
 }
+_CONFIG_KEYS = (
+    *("manual_call_templates", "variables", "load_variables_from", "post_processing"),
+    *("tool_repository", "tool_search_strategy", "$schema"),
+)
+_FORM = (
+    'Its form is {"manual_call_templates": [{"name": "shop", "call_template_type": "http", '
+    '"url": "…"}]}.'
+)
 _TEXT = {"type": "string"}
 _OPTIONAL_TEXT = {"type": ["string", "null"]}
 _TEMPLATE_SHAPE = {
@@ -68,11 +76,14 @@ _CONFIG_SHAPE = {
 
 def utcp_sources(given: Any) -> list[ToolSource]:
     """One source for each manual, and for each server of an `mcp` template."""
-    config, folder = load_mapping(given, "the utcp config")
+    if isinstance(given, str) and re.fullmatch(r"https?://\S+|.*\.ya?ml", given):
+        raise SetupError(f"utcp takes a config that names the document, not the document. {_FORM}")
+    config, folder = load_mapping(_as_data(given), "the utcp config")
     _check_shape(config)
     if not all(map(importlib.util.find_spec, _PACKAGES)):
         raise missing_extra("utcp", "`utcp=`")
-    config = copy.deepcopy(config)
+    for key in [key for key in config if key not in _CONFIG_KEYS]:
+        refuse_misspelt(key, _CONFIG_KEYS, "The utcp config")
     manuals: dict[str, Manual] = {}
     for template in config.pop("manual_call_templates"):
         manual = Manual(template["name"], folder, template, config)
@@ -131,9 +142,13 @@ class Manual:
         return filled
 
 
-def without_credentials(url: object) -> str:
-    """A URL without its user, password and query."""
-    return one_line(re.sub(r"(?s)(?<=//)[^/]*@|\?.*", "", str(url)))
+def _as_data(given: Any) -> Any:
+    """A copy in which UTCP's own config and template objects are plain data."""
+    if isinstance(given, BaseModel):
+        return given.model_dump()
+    if isinstance(given, Mapping):
+        return {key: _as_data(value) for key, value in given.items()}
+    return [_as_data(value) for value in given] if isinstance(given, list) else given
 
 
 def _check_shape(config: dict[str, Any]) -> None:
@@ -146,10 +161,7 @@ def _check_shape(config: dict[str, Any]) -> None:
         "required": error.message,
         "type": f"its JSON type must be {error.validator_value}",
     }.get(str(error.validator), "it is empty")
-    raise SetupError(
-        f"The utcp config is wrong at {one_line(where)}: {problem}. Its form is "
-        '{"manual_call_templates": [{"name": "shop", "call_template_type": "http", "url": "…"}]}.'
-    )
+    raise SetupError(f"The utcp config is wrong at {one_line(where)}: {problem}. {_FORM}")
 
 
 def _check_template(manual: Manual) -> None:
@@ -159,6 +171,10 @@ def _check_template(manual: Manual) -> None:
         raise SetupError(f"{where}: {problem}")
     if not manual.template.get(key := _LOCATION_KEYS[manual.kind]):
         raise SetupError(f"{where} has no '{key}', which type '{manual.kind}' needs. Add it.")
+    if manual.kind in ("file", "text") and manual.template.get("auth"):
+        raise SetupError(
+            f"{where} has 'auth', but is not fetched. For its tools, use 'auth_tools'."
+        )
     if manual.kind == "mcp" and manual.template.get("auth"):
         raise SetupError(
             f"{where} has 'auth', which is not supported for MCP. Put a token in the server's "

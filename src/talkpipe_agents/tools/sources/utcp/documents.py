@@ -8,18 +8,46 @@ from urllib.parse import unquote
 
 import yaml
 
+from talkpipe_agents.core.config_files import Pairs, parse_typed_json
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import one_line
 from talkpipe_agents.tools.schemas import resolve_pointer
 
 Document = dict[str, Any]
 
+METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 _MOST_REFERENCE_HOPS = 32
 _YAML_TAG = "tag:yaml.org,2002:"
 
 
+def _joined(pairs: Pairs) -> Document:
+    """A path that is written twice has the operations of both. Parsers keep only the last."""
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        for key, value in pairs:
+            kept = mapping[key]
+            if value is kept or not (isinstance(value, dict) and isinstance(kept, dict)):
+                continue
+            if str(key).startswith("/"):
+                mapping[key] = _joined([*value.items(), *kept.items()])
+            elif key in METHODS and value != kept:
+                raise ValueError(f"one path has two '{key}' operations")
+    return mapping
+
+
+def _construct_mapping(loader: Any, node: Any, deep: bool = False) -> Document:
+    if any(key.tag == f"{_YAML_TAG}merge" for key, _ in node.value):  # repeats override there
+        return dict(yaml.SafeLoader.construct_mapping(loader, node, deep))
+    names = [key.value for key, _ in node.value if isinstance(key.value, str)]
+    return _joined(loader.construct_pairs(node, deep or len(set(names)) < len(names)))
+
+
 # OpenAPI asks for YAML 1.2, in which `no`, `on`, `12:30` and dates are plain text.
-_JsonLikeLoader: Any = type("JsonLikeLoader", (yaml.SafeLoader,), {"yaml_implicit_resolvers": {}})
+_JsonLikeLoader: Any = type(
+    "JsonLikeLoader",
+    (yaml.SafeLoader,),
+    {"yaml_implicit_resolvers": {}, "construct_mapping": _construct_mapping},
+)
 for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -32,13 +60,15 @@ for _tag, _pattern in {
 
 def parse_document(text: str) -> Document:
     try:
-        is_json = text.lstrip().startswith(("{", "["))
-        document = json.loads(text) if is_json else yaml.load(text, _JsonLikeLoader)
+        if text.lstrip().startswith(("{", "[", "//", "/*")):
+            document = parse_typed_json(text, _joined)
+        else:
+            document = yaml.load(text, _JsonLikeLoader)
     except yaml.MarkedYAMLError as error:
         # Its full message quotes the line, which may hold a credential.
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise _unreadable(f"{error.problem}{line}") from None
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
+    except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
         raise _unreadable(str(error)) from None
     if not isinstance(document, dict) or not (is_openapi(document) or "tools" in document):
         raise SetupError(

@@ -9,12 +9,13 @@ from yarl import URL
 
 from talkpipe_agents.core.config_files import read_text
 from talkpipe_agents.core.errors import AgentError, SetupError
-from talkpipe_agents.core.text import describe, one_line
+from talkpipe_agents.core.text import describe, one_line, without_credentials
+from talkpipe_agents.tools.sources.base import refuse_misspelt
 from talkpipe_agents.tools.sources.utcp import official
 from talkpipe_agents.tools.sources.utcp.calls import Calls
 from talkpipe_agents.tools.sources.utcp.catalogue import Catalogue
 from talkpipe_agents.tools.sources.utcp.commands import run_commands
-from talkpipe_agents.tools.sources.utcp.config import Manual, without_credentials
+from talkpipe_agents.tools.sources.utcp.config import Manual
 from talkpipe_agents.tools.sources.utcp.documents import is_openapi, parse_document, parse_printed
 from talkpipe_agents.tools.sources.utcp.manuals import (
     add_listed_tools,
@@ -57,6 +58,9 @@ class _Loader:
         settings = self._variables.fill({**manual.template, "content": ""})
         self._base_url = settings.get("base_url")
         self._template = official.call_template(settings)
+        known = [*type(self._template).model_fields, "base_url", "description"]
+        for key in [key for key in manual.template if key not in known]:
+            refuse_misspelt(key, known, f"The template '{one_line(manual.name, 80)}'")
 
     async def fetch(self) -> tuple[str, URL | None]:
         """The manual's text, and its address if a server sent it."""

@@ -15,7 +15,7 @@ from talkpipe_agents.tools.schemas import Schema, json_types
 from talkpipe_agents.tools.sources.utcp import official
 from talkpipe_agents.tools.sources.utcp.catalogue import Catalogue
 from talkpipe_agents.tools.sources.utcp.credentials import Credentials
-from talkpipe_agents.tools.sources.utcp.documents import Document, dereferenced
+from talkpipe_agents.tools.sources.utcp.documents import METHODS, Document, dereferenced
 from talkpipe_agents.tools.sources.utcp.operations import (
     FORM,
     MULTIPART,
@@ -28,7 +28,6 @@ from talkpipe_agents.tools.sources.utcp.operations import (
 )
 from talkpipe_agents.tools.sources.utcp.variables import Variables
 
-_METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 _NOTES: tuple[str, ...] = ("description", "example", "examples")
 _PLACES = ("path", "query", "header", "cookie")
 # These decide where a request goes, as whom and how it is read, so no model sets them.
@@ -64,8 +63,8 @@ class OpenApi:
                 continue
             with catalogue.converting(str(path)):
                 item = dereferenced(self._document, item)
-                for method in item:
-                    if method.lower() in _METHODS:
+                for method in item or ():
+                    if method.lower() in METHODS:
                         with catalogue.converting(_title(method, path, item[method])):
                             self._add(catalogue, path, item, method)
 

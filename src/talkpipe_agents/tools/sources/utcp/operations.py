@@ -10,9 +10,8 @@ from pydantic_core import to_json
 from yarl import URL
 
 from talkpipe_agents.core.errors import SetupError, ToolError
-from talkpipe_agents.core.text import as_text, one_line
+from talkpipe_agents.core.text import as_text, one_line, without_credentials
 from talkpipe_agents.tools.sources.utcp import official
-from talkpipe_agents.tools.sources.utcp.config import without_credentials
 from talkpipe_agents.tools.tool import Arguments
 
 FORM = "application/x-www-form-urlencoded"

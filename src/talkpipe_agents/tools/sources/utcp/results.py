@@ -1,10 +1,16 @@
 """What a server or a command sends back, bounded in size."""
 
-import json
+import contextlib
 from typing import Any, Protocol
+
+import rapidjson
+
+from talkpipe_agents.core.text import as_text
 
 MOST_RESULT_BYTES = 4 * 2**20
 MOST_MANUAL_BYTES = 32 * 2**20
+# As a float, a long amount would reach the model rounded.
+_ALL_DIGITS = rapidjson.NM_DECIMAL
 
 
 class Stream(Protocol):
@@ -24,7 +30,13 @@ def result_of(text: str, is_whole: bool) -> Any:
     if not is_whole:
         # First, because the gate clips the end.
         return f"[cut: only the first {MOST_RESULT_BYTES // 2**20} MB were read]\n{text}"
-    try:
-        return json.loads(text) if text.lstrip().startswith(("{", "[")) else text
-    except (ValueError, RecursionError):
-        return text
+    if text.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return rapidjson.loads(text, number_mode=_ALL_DIGITS)
+    return text
+
+
+def text_of(result: Any) -> str:
+    if isinstance(result, str):
+        return as_text(result)
+    return rapidjson.dumps(result, ensure_ascii=False, number_mode=_ALL_DIGITS, default=str)

@@ -15,9 +15,8 @@ from yarl import URL
 from talkpipe_agents.core.decoding import decode_text
 from talkpipe_agents.core.errors import SetupError, ToolError
 from talkpipe_agents.core.secrets import remember_secret
-from talkpipe_agents.core.text import one_line
+from talkpipe_agents.core.text import one_line, without_credentials
 from talkpipe_agents.tools.sources.utcp import official
-from talkpipe_agents.tools.sources.utcp.config import without_credentials
 from talkpipe_agents.tools.sources.utcp.operations import (
     FORM,
     READ_METHODS,
@@ -106,7 +105,7 @@ class Transport:
                 allow_redirects=False,
             ) as reply:
                 data, is_whole = await read_capped(reply.content, most_bytes)
-                location = reply.headers.get("Location") if 300 <= reply.status < 400 else None
+                location = reply.headers.get("Location") if reply.status < 400 else None
                 return Response(
                     request.url,
                     reply.status,
