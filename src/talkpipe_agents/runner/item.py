@@ -11,7 +11,7 @@ from strands.types.tools import ToolSpec
 from talkpipe_agents.core.budget import Budget
 from talkpipe_agents.core.deadline import Deadline
 from talkpipe_agents.core.events import Event
-from talkpipe_agents.core.job import Conversation, Job, Supervisor
+from talkpipe_agents.core.job import Job, Supervisor
 from talkpipe_agents.core.outcome import Stop, ToolResult
 from talkpipe_agents.core.past import CallRecord
 from talkpipe_agents.core.spec import AgentSpec
@@ -34,8 +34,7 @@ class PlannedCall:
 
 class Item:
     def __init__(self, spec: AgentSpec, job: Job, supervisor: Supervisor, scope: ToolScope) -> None:
-        caller = job.caller
-        earlier = job.conversation or Conversation()
+        caller, earlier = job.caller, job.conversation
         self.job = job
         self.name = job.member or spec.name
         self.limits = spec.limits
@@ -43,8 +42,8 @@ class Item:
         self.budget = Budget(spec.limits, caller.budget if caller else None)
         self.deadline = Deadline(spec.limits.item_timeout, caller.deadline if caller else None)
         self.scope = scope
-        self.scope.notes = list(earlier.notes)
-        self.history: list[Messages] = list(earlier.exchanges)
+        self.scope.notes = list(earlier.notes if earlier else ())
+        self.history: list[Messages] = list(earlier.exchanges if earlier else ())
         self.exchange: Messages = []
         """Every message from this item's question on."""
         self.bound: dict[str, Bound] = {}

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable
+from types import SimpleNamespace
 
 import anthropic
 from strands.models.anthropic import AnthropicModel
@@ -38,7 +39,8 @@ class AnthropicProvider(WireProvider):
             no_model_fix(model, "ANTHROPIC_BASE_URL"),
         )
         self._formatter: AnthropicModel = with_fixed_info(AnthropicModel)(
-            client=sdk,
+            # It only formats, and the SDK would work its headers out again for every request.
+            client=SimpleNamespace(default_headers=sdk.default_headers),
             model_id=model,
             max_tokens=_FALLBACK_MAX_TOKENS,
             params=renamed(params, stop="stop_sequences"),
