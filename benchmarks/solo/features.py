@@ -46,10 +46,10 @@ def _agent(workload: Workload, **parameters):
 
 
 def _rate(answers_for: Callable, workload: Workload, items: int, warm_up: int = 0) -> dict:
-    """Of one checked stream, from the moment that its first `warm_up` answers are out."""
+    """Of one checked stream, less `warm_up` items at each end, where it fills and drains."""
     batch = task.Batch(workload)
     began, cpu = time.perf_counter(), time.process_time()
-    for position, answer in enumerate(answers_for(batch.prompts(range(warm_up + items)))):
+    for position, answer in enumerate(answers_for(batch.prompts(range(warm_up + items + warm_up)))):
         batch.check(position, answer)
         if position + 1 == warm_up:
             began, cpu = time.perf_counter(), time.process_time()
@@ -125,14 +125,14 @@ def _busy_tool(seconds: float) -> Callable:
 def ray(items: int | None) -> list[dict]:
     """With workers, the CPU figure is the driver's alone."""
     rows = []
-    for tool_ms, workers, count in ((20, 0, 400), (20, 2, 800), (0, 2, 5000)):
+    for tool_ms, workers, count in ((20, 0, 800), (20, 2, 1600), (0, 2, 5000)):
         cluster = {"cluster": "local", "workers": workers} if workers else {}
         agent = _agent(_INSTANT, tools=[_busy_tool(tool_ms / 1000)], **cluster)
         rows.append(
             {
                 "tool_cpu_ms": tool_ms,
                 "workers": workers,
-                **_rate(agent, _INSTANT, items or count, 128),
+                **_rate(agent, _INSTANT, items or count, 64),
             }
         )
     return rows
