@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from typing import Literal
 
 import pytest
 from model_server import Say, call
@@ -44,9 +45,7 @@ def test_wrong_arguments_never_run_the_tool(scripted_model, arguments):
     agent(tools=[purge]).run("q")
     (result,) = scripted_model.tool_results
     assert (runs, result.status) == ([], "error")
-    assert (
-        "Call it again" in result.text and '"older_than_days": "integer, optional"' in result.text
-    )
+    assert "Call it again" in result.text and "older_than_days (integer; optional)" in result.text
 
 
 def test_deeply_nested_arguments_are_refused(server):
@@ -242,3 +241,13 @@ def test_ctrl_c_starts_nothing_further(server, busy_in):
         program.send_signal(signal.SIGINT)
         assert program.communicate(timeout=30)[0] == "stopped\n"
     assert len(server.requests) == 4
+
+
+def test_the_way_to_call_again_gives_the_choices_or_says_that_there_are_none(scripted_model):
+    def route(topic: Literal["late", "lost"]): ...
+    def status(): ...
+
+    scripted_model.call("route", topic="x").call("status", order=1).say("ok")
+    agent(tools=[route, status]).run("q")
+    choices, none = (result.text for result in scripted_model.tool_results)
+    assert choices.endswith('topic (one of "late", "lost")') and none.endswith("no arguments: {}")

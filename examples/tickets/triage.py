@@ -19,7 +19,12 @@ TEAMS = {"delivery": "shipping", "billing": "accounts", "damage": "returns"}
 
 @register_agent_tool(read_only=True)
 def route(order: str, topic: Literal["delivery", "billing", "damage"]) -> dict:
-    """Find the team for a ticket's topic, and the status of its order."""
+    """Route a support ticket.
+
+    Args:
+        topic: delivery for a late or lost parcel, billing for charges and invoices, damage for a
+            broken product.
+    """
     return {"team": TEAMS[topic], "order_status": ORDERS.get(order, "unknown")}
 
 

@@ -126,10 +126,7 @@ class ToolGate:
     def _how_to_call(self, name: str, problem: str) -> str:
         if name not in self._toolbox.tools:
             return problem
-        return (
-            f"{name} was not run: {problem}. Call it again with a JSON object of these arguments: "
-            f"{self._toolbox.usage_hint(name)}"
-        )
+        return f"{name} was not run: {problem}. Call it again with {self._toolbox.usage_hint(name)}"
 
 
 def _is_over(record: CallRecord, tool: Tool | None) -> bool:

@@ -16,7 +16,7 @@ from pydantic_core import from_json
 from referencing import Registry
 
 from talkpipe_agents.core.errors import SetupError
-from talkpipe_agents.core.text import one_line
+from talkpipe_agents.core.text import listing, one_line
 from talkpipe_agents.tools.tool import BadArguments
 
 Schema = dict[str, Any]
@@ -178,12 +178,11 @@ def problems_of(error: ValidationError) -> BadArguments:
 
 
 def signature_hint(schema: Schema) -> str:
-    """A schema's arguments in one short line, to show a model how to call again."""
-    required = schema.get("required", ())
-    return json.dumps(
-        {
-            name: "|".join(sorted(json_types(part)) or ["any"])
-            + ("" if name in required else ", optional")
-            for name, part in schema.get("properties", {}).items()
-        }
-    )
+    """How to call again. In words: shown {"topic": "string"}, a small model sends just that."""
+    required, hints = schema.get("required", ()), []
+    for name, part in schema.get("properties", {}).items():
+        kind = " or ".join(sorted(json_types(part))) or "any type"
+        if isinstance(part, dict) and "enum" in part:
+            kind = f"one of {listing(map(json.dumps, part['enum']))}"
+        hints.append(f"{name} ({kind}{'' if name in required else '; optional'})")
+    return f"a JSON object of these arguments: {', '.join(hints)}" if hints else "no arguments: {}"
