@@ -13,6 +13,7 @@ import psutil
 import pytest
 from model_server import call
 from pydantic import BaseModel
+from talkpipe import register_segment, segment
 
 from talkpipe_agents import (
     ApprovalError,
@@ -170,3 +171,53 @@ def test_a_head_and_a_second_node_each_use_their_own_environment(server, command
             "chatterlang_script", "--load-module", "my_tools.py", "--script", script, env=no_server
         )
     assert set(done.stdout.split()) == {"head", "second"}, done.stderr
+
+
+def test_registered_tools_keep_their_names_also_inside_an_agent(agent):
+    def shout(text: str):
+        return text.upper()
+
+    def twice(text: str):
+        return text * 2
+
+    register_agent_tool(shout, name="loud")
+    register_agent_tool(twice)
+    inner = LLMAgent("m", "ollama", name="inner", tools=["twice", shout])
+    outcome = agent(tools=[shout, inner], concurrency=1).run("a")
+    assert outcome.value == "A aa A" and outcome.tool_results[0].name == "loud"
+
+
+def test_what_each_worker_would_have_its_own_copy_of_is_refused(agent):
+    budgeted, forwarding = LLMAgent("m", "ollama", budget_tokens=9), LLMAgent("m", "ollama")
+    forwarding >> print
+    middle = LLMAgent("m", "ollama", tools=[budgeted])
+    for inner, setting in [(middle, "budget_tokens"), (forwarding, ">>")]:
+        with pytest.raises(SetupError, match=f"`{setting}`, of which each"):
+            agent(tools=[inner]).run("a")
+    with pytest.raises(SetupError, match="cluster='locl'"):
+        agent(cluster="locl")
+
+
+def test_a_segment_that_workers_lack_is_named_before_the_run(agent, server):
+    @register_segment("onlyOnTheDriver")
+    @segment()
+    def only_here(items):
+        yield from items
+
+    with pytest.raises(SetupError, match="onlyOnTheDriver"):
+        agent(tools=[make_script_tool("t", "d", "| onlyOnTheDriver")], concurrency=1).run("a")
+    assert not server.requests
+
+
+def test_ctrl_c_during_a_journalled_write_ends_the_program_in_order(agent):
+    program = (
+        "import atexit, os, signal, time\n"
+        "from talkpipe_agents import LLMAgent\n"
+        "atexit.register(print, 'in order')\n"
+        "driver = os.getpid()\n"
+        "def pay(text: str): os.kill(driver, signal.SIGINT); time.sleep(3)\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "list(LLMAgent('m', 'ollama', tools=[pay], journal='j.db', cluster='local')(['a']))"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "in order\n" and "KeyboardInterrupt" in done.stderr

@@ -226,9 +226,11 @@ def test_a_script_tool_shows_its_settings_and_a_false_claim_to_only_read(explain
     writer = f'llmAgent[{MINI}, tools=["write_file"], root="."]'
     (step,) = explain(
         f"""scriptTool[name="t", description="d", read_only=true,
-        script='| {writer} | writeString[fname="out.txt"]']; | llmAgent[{MINI}, tools=["t"]]"""
+        script='| {writer} | writeString[fname="out.txt", field="db://me:hush@db"]'];
+        | llmAgent[{MINI}, tools=["t"]]"""
     )
-    assert step["tools"]["t"]["segments"] == ["llmAgent", 'writeString[fname="out.txt"]']
+    shown = 'writeString[fname="out.txt", field="[hidden]"]'
+    assert step["tools"]["t"]["segments"] == ["llmAgent", shown]
     assert "t is declared read-only" in str(step["worst_case_per_item"]["notes"])
 
 

@@ -139,3 +139,28 @@ def test_a_waiting_call_names_its_journal_and_outlasts_the_setting(clerk, refund
         with pytest.raises(ApprovalError, match=r"review 'my run\.db'"):
             run("a")
     assert not refunds
+
+
+def test_a_write_in_doubt_deep_inside_is_not_paused_over(clerk, server, refunds):
+    team = Team([clerk()]).as_tool("clerk", "Refunds.")
+    middle = LLMAgent("lead", "ollama", name="clerk", tools=[team])
+    server.respond = lambda seen, respond=server.respond: priced(respond(seen))
+    with pytest.raises(BudgetError):
+        lead(middle, budget_tokens=3500).run("a")
+    assert (lead(middle).run("a").stop_reason, refunds) == ("in_doubt", {"a": 1})
+
+
+def test_an_agent_tool_that_is_cut_off_between_calls_goes_on(clerk, server, refunds):
+    respond = server.respond
+    server.respond = lambda seen: Say("late", delay=60) if seen.results else respond(seen)
+    assert lead(clerk(), item_timeout=2).run("a").stop_reason == "item_timeout"
+    server.respond = respond
+    assert (lead(clerk()).run("a").value, refunds) == ("lead(m(refunded))", {"a": 1})
+
+
+def test_one_question_about_another_record_is_a_new_conversation(clerk, server, refunds):
+    server.respond = lambda seen: "done" if seen.results else call("refund")
+    for order in "ab":
+        step = clerk(journal="run.db", multi_turn=True, field="q", bind={"refund.order": "order"})
+        step.run({"q": "Refund it.", "order": order})
+    assert refunds == {"a": 1, "b": 1}

@@ -342,7 +342,7 @@ def test_a_description_has_no_credentials_and_fills_no_variable(monkeypatch):
     args += ["--header", "Authorization: Bearer hush4", "--key", "${SHOP_KEY}", "./data"]
     local, web = mcp_sources(
         {
-            "local": {"command": "npx", "args": args, "env": {"ANY": "hush5", "DIR": "/srv"}},
+            "local": {"command": "npx", "args": args, "env": {"ANY": "/hush5/hush", "DIR": "/srv"}},
             "web": {
                 "url": "https://me:hush6@shop.example/s/hush0123456789abcdef/mcp?k=hush7&write=true&hush9",
                 "headers": {"X-Shop": "hush8"},

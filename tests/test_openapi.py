@@ -328,17 +328,16 @@ def test_null_leaves_an_optional_parameter_out(api, use):
 @pytest.mark.parametrize(
     "document",
     [
-        "paths:\n  /a:\n    get: {}\n  /b:\n  /a:\n    METHOD: {summary: s}",
-        '{"paths": {"/a": {"get": {}}, /* more */ "/a": {"METHOD": {"summary": "s"}},}}',
+        "x: &read {get: {}}\npaths:\n  /a: *read\n  /b:\n  <<: {}\n"
+        "  /a: {post: {}, parameters: [{name: n, in: query}]}",
+        '{"paths": {"/a": {"get": {}}, /* more */'
+        '"/a": {"post": {}, "parameters": [{"name": "n", "in": "query"}]},}}',
     ],
 )
-def test_a_path_written_twice_loses_no_operation(document):
-    def load(method):
-        return tools_of(inline(document.replace("METHOD", method), base_url="https://a.example"))
-
-    assert sorted(load("post")) == ["shop.get_a", "shop.post_a"]
-    with pytest.raises(SetupError, match="two 'get' operations"):
-        load("get")
+def test_a_path_written_twice_keeps_each_operation_with_its_own_parameters(document):
+    tools = tools_of(inline(document, base_url="https://a.example"))
+    arguments = {name: list(tool.schema["properties"]) for name, tool in tools.items()}
+    assert arguments == {"shop.get_a": [], "shop.post_a": ["n"]}
 
 
 def test_names_in_other_scripts_stay_readable():

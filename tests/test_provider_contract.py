@@ -101,6 +101,8 @@ def test_retry_after_is_honoured(server, network):
         (Say(status=401, error=f"Incorrect key {KEY}"), "bad_key"),
         (Say(status=429, error="insufficient_quota"), "no_quota"),
         (Say(status=429, error="Limit of 200 requests per day reached"), "no_quota"),
+        (Say(status=403, error="Your account was flagged by moderation"), "bad_key"),
+        (Say(status=429, error="Weekly usage limit. Please retry in 3 days"), "no_quota"),
         (Say(status=404, error="model not found"), "no_model"),
     ],
 )

@@ -1,5 +1,6 @@
 """Items and tool results as data libraries and spreadsheets make them."""
 
+import email
 import json
 import sqlite3
 
@@ -30,10 +31,10 @@ def echo(server):
     return lambda **more: LLMAgent("m", "ollama", **more)
 
 
-def database_rows():
+def database_rows(columns="? AS name"):
     connection = sqlite3.connect(":memory:")
     connection.row_factory = sqlite3.Row
-    rows = connection.execute("SELECT ? AS name", [LONG]).fetchall()
+    rows = connection.execute(f"SELECT {columns}", [LONG]).fetchall()
     connection.close()
     return rows
 
@@ -60,8 +61,12 @@ def test_a_missing_value_is_blank(echo, missing):
         ({"n": np.int64(3), "ok": np.bool_(False)}, {"n": 3, "ok": False}),
         (database_rows(), [{"name": LONG}]),
         (Order(), {"number": 7}),
+        (database_rows("? AS a, x'ff' AS a"), [[["a", LONG], ["a", "\\xff"]]]),
+        (pd.DataFrame({"sales": [1]}, index=[2020]), [{"index": 2020, "sales": 1}]),
+        (np.array(["2024-01-02"], "datetime64[ns]"), ["2024-01-02T00:00:00.000000000"]),
+        (email.message_from_string("To: a\n\nHello"), "To: a\n\nHello"),
     ],
-    ids=["table", "column", "index", "array", "scalars", "rows", "object"],
+    ids=lambda value: type(value).__name__,
 )
 def test_a_result_reaches_the_model_whole(scripted_model, result, sent):
     def look():

@@ -34,7 +34,6 @@ def run(**parameters):
                 "Thought: I should add.\nAction: calculator\nAction Input: 1+1",
                 '```tool_code\nprint(calculator(expression="1+1"))\n```',
                 '{"tool": "calculator", "expression": "1+1"}',
-                '{"calculator": {"expression": "1+1"}}',
             )
         ],
     ],
@@ -107,3 +106,16 @@ def test_a_huge_odd_reply_is_still_judged(server, unit):
     server.respond = lambda seen: Say(unit * 100_000 + " think> x")
     outcome = LLMAgent("m", "ollama", tools=["calculator"]).run("q")
     assert outcome.stop_reason in ("end_turn", "tool_call_as_text")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        '{"calculator": {"expression": "1+1"}}',
+        '{"tool": "calculator", "why": "It adds."}',
+        "ReAct looks like this:\n```\nAction: calculator\nAction Input: 1+1\n```",
+    ],
+)
+def test_an_answer_about_a_tool_is_no_call(scripted_model, answer):
+    scripted_model.say(answer)
+    assert run().value == answer

@@ -30,10 +30,10 @@ def test_each_ready_socket_has_its_turn_before_any_has_a_second(readable):
     assert {next_socket(selector) for _ in sockets} == set(sockets)
 
 
-def test_a_loop_that_is_always_busy_still_reads(readable):
+def test_a_loop_that_is_always_busy_soon_reads_every_socket(readable):
     selector, sockets = readable
-    served = [key.fileobj for _ in range(100) for key, _ in selector.select(0)]
-    assert set(served) == set(sockets) and len(served) < 10
+    served = [key.fileobj for _ in range(20) for key, _ in selector.select(0)]
+    assert set(served) == set(sockets) and len(served) == len(sockets)
 
 
 def test_a_socket_that_left_while_it_waited_is_not_served(readable):

@@ -251,3 +251,25 @@ def test_the_way_to_call_again_gives_the_choices_or_says_that_there_are_none(scr
     agent(tools=[route, status]).run("q")
     choices, none = (result.text for result in scripted_model.tool_results)
     assert choices.endswith('topic (one of "late", "lost")') and none.endswith("no arguments: {}")
+
+
+def test_bind_reaches_into_an_optional_argument(scripted_model):
+    def purge(scope: Scope | None = None):
+        return scope.folder
+
+    scripted_model.call("purge", scope={"Folder": "all"}).call("purge").say("ok")
+    agent(tools=[purge], bind={"purge.scope.folder": "own"}).run({"own": "tmp"})
+    refused, allowed = scripted_model.tool_results
+    assert (refused.status, allowed.text) == ("error", "tmp")
+
+
+def test_a_file_that_the_program_left_open_is_written_at_exit(server, tmp_path):
+    server.plan(call("look"), "ok")
+    with start_program(
+        "from talkpipe_agents import register_agent_tool\n"
+        "@register_agent_tool\ndef look(): ...\n"
+        "out = open('out.txt', 'w')\n"
+        "out.write(LLMAgent('m', 'ollama', tools=['look']).run('q').value)"
+    ) as program:
+        program.communicate(timeout=50)
+    assert (tmp_path / "out.txt").read_text() == "ok"

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field, create_model
 
 from talkpipe_agents import LLMAgent, SetupError
 
@@ -145,3 +145,21 @@ def test_a_class_in_the_working_folder(scripted_model, tmp_path):
     (tmp_path / "shapes_here.py").write_text("from test_typed_output import Triage")
     scripted_model.say({"urgent": True})
     assert run("shapes_here:Triage").value == Triage(urgent=True)
+
+
+class Paint(BaseModel):
+    color: str = Field("", validation_alias=AliasChoices("color", "colour"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "answer"),
+    [
+        ({"properties": {"n": {}, "score": {}}, "patternProperties": {"s": {}}}, {"scores": 1}),
+        ({"properties": {"n": {}, "item": {}}, "additionalProperties": {}}, {"items": 1}),
+        ({"properties": {"n": {}, "address2": {}}}, {"address3": 1}),
+        (create_model("Can", n=int, paint=Paint), {"paint": {"colour": "red"}}),
+    ],
+)
+def test_a_key_that_the_format_allows_is_not_called_misspelt(scripted_model, shape, answer):
+    scripted_model.say({"n": 1, **answer})
+    assert run(shape).stop_reason == "end_turn"

@@ -165,3 +165,11 @@ def test_any_jumble_gives_a_number_or_a_tool_error():
 def test_the_model_gets_the_answer_or_a_way_to_call_again(answer, refusal):
     assert answer("calculator", expression="2^10") == "1024"
     assert "such as 12.5 * (3 + 4)" in refusal("calculator", expression="two plus two")
+
+
+@pytest.mark.parametrize(
+    "expression", ["1/2 million", r"15\%\left(200\right)", r"2^3\,4", r"2\frac{1}{2}"]
+)
+def test_a_respelling_never_gives_another_number(expression):
+    with pytest.raises(ToolError):
+        calculator(expression)

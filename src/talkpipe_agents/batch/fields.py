@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from talkpipe_agents.batch.rows import all_columns, is_row, own_columns, without_line_labels
-from talkpipe_agents.core.data import as_collection, as_record, has_own_text, is_missing
+from talkpipe_agents.core.data import as_collection, has_own_text, is_missing, is_record
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.outcome import Outcome, Stop
 from talkpipe_agents.core.spec import Settings, Text
@@ -43,7 +43,7 @@ class Fields(Settings):
             return None
         if is_row(item):
             return all_columns(item)
-        if not isinstance(item, dict) and as_record(item) is not None:
+        if not isinstance(item, dict) and is_record(item):
             return dict(item)
         name = self.set_as
         try:
@@ -124,8 +124,8 @@ def _part(value: Any, name: str) -> Any:
     if isinstance(value, Mapping):
         if name in value:
             return value[name]
-    elif (record := as_record(value)) is not None:
-        return record.get(name, _MISSING)
+    elif is_record(value):
+        return dict(value).get(name, _MISSING)
     elif isinstance(value, BaseModel) and name in (value.model_extra or ()):
         return (value.model_extra or {})[name]
     elif isinstance(value, Sequence) and not isinstance(value, str) and name.isdecimal():
@@ -150,7 +150,7 @@ def _is_blank(value: Any) -> bool:
 def _bad(item: Any, problem: str, fix: str) -> Stop:
     if is_row(item):
         names = list(without_line_labels(item))
-    elif isinstance(item, BaseModel) or as_record(item):
+    elif isinstance(item, BaseModel) or is_record(item):
         names = list(dict(item))
     else:
         names = [*getattr(item, "_fields", ()), *getattr(item, "__dict__", ())]

@@ -15,6 +15,7 @@ from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.secrets import remember_environment_secrets, scrub
 from talkpipe_agents.core.spec import RunSpec
 from talkpipe_agents.core.text import one_line
+from talkpipe_agents.journal.encoding import stored
 from talkpipe_agents.journal.step_journal import Entry, StepJournal
 from talkpipe_agents.journal.versions import OUTSIDE_TOOLS
 from talkpipe_agents.runner.logs import item_label
@@ -40,7 +41,7 @@ class Resuming:
         self._runner = runner
         self._occurrences: Counter[bytes] = Counter()
         self._given_back: dict[bytes, list[int]] = {}
-        self._wrote_before: dict[str, list[bytes]] = {}
+        self._wrote_before: dict[tuple[str, str], list[bytes]] = {}
 
     async def open(self, worker: Worker, shared_prompt: str) -> StepJournal:
         spec, runner = self._spec, self._runner
@@ -55,8 +56,9 @@ class Resuming:
         # Not on a thread: a cancelled opening there would keep the step's lock for good.
         self.journal = StepJournal(spec.journal, runner.spec.name or "", shape, spec.replay)
         self._wrote_before = {}
-        for key, prompt in self.journal.items_that_wrote() if spec.multi_turn else ():
-            self._wrote_before.setdefault(prompt, []).append(bytes.fromhex(key.partition(":")[0]))
+        for key, prompt, bound in self.journal.items_that_wrote() if spec.multi_turn else ():
+            identity = bytes.fromhex(key.partition(":")[0])
+            self._wrote_before.setdefault((prompt, bound), []).append(identity)
         return self.journal
 
     def match(self, job: Job) -> Match:
@@ -93,12 +95,12 @@ class Resuming:
 
     def _refuse_to_repeat(self, job: Job) -> None:
         """In a conversation, a change to one question makes every later one a new item."""
-        recorded = self._wrote_before.get(scrub(job.question), ())
+        recorded = self._wrote_before.get((scrub(job.question), stored(job.bound)), ())
         if not all(identity in self._occurrences for identity in recorded):
             raise SetupError(
                 f"{item_label(job.position, self._runner.spec.name)} made writes in an earlier "
                 "run, but the questions before it have changed, so it would start over. Undo the "
-                "change, or give the step a new `name` to start over all the same."
+                "change, or start over in another journal."
             )
 
     def _reused(self, job: Job, entry: Entry) -> Outcome | None:

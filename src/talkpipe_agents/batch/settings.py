@@ -1,5 +1,6 @@
 """From a face's parameters to the frozen spec."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from talkpipe.util.constants import DEFAULT_LLM_TIMEOUT, LLM_TIMEOUT
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.spec import AgentSpec, Limits, RunSpec
+from talkpipe_agents.core.text import without_credentials
 from talkpipe_agents.providers.prices import pricer_for
 from talkpipe_agents.providers.registry import choose_model, source_for
 from talkpipe_agents.runner.runner import no_price
@@ -30,6 +32,11 @@ def check_together(spec: AgentSpec, run: RunSpec) -> None:
     if run.multi_turn and (run.concurrency > 1 or run.cluster):
         other = "cluster" if run.cluster else "concurrency"
         raise SetupError(f"multi_turn takes items one after another. Leave out `{other}`.")
+    if run.cluster and not re.fullmatch(r"local|auto|\S+:\d+/?|ray://\S+", run.cluster):
+        raise SetupError(
+            f"Bad value for cluster='{without_credentials(run.cluster)}': expected 'local', 'auto' "
+            "or a Ray address such as host:6379."
+        )
     for name, is_set, needs, has in (
         ("replay", run.replay, "journal", run.journal),
         ("approver", run.approver, "approve", spec.approve),

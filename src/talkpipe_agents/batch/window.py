@@ -69,7 +69,7 @@ class Window:
         hurry = self._stopped or kind is KeyboardInterrupt
         self._stopped = True
         interrupts.unwatch(self.interrupt)
-        if self._close not in closers:  # the process is exiting, and has closed us already
+        if self._close not in closers or self._loop.is_closed():  # the process is exiting
             return
         closing = asyncio.run_coroutine_threadsafe(self._close(), self._loop)
         # The garbage collector may close a dropped stream on any thread, the loop's included.

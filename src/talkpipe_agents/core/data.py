@@ -1,9 +1,12 @@
 """The values of data libraries as plain data. Their own text leaves rows and characters out."""
 
 import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 _LIST_METHODS = ("to_dicts", "to_pylist", "to_list", "tolist")  # polars, Arrow, pandas, NumPy
+# Having keys is not enough: those of an email are only its headers.
+_ROW_CLASSES = ("Series", "Row", "Record")
 
 
 def is_missing(value: Any) -> bool:
@@ -16,24 +19,22 @@ def has_own_text(value: Any) -> bool:
     return str(value) != object.__repr__(value)
 
 
-def as_record(value: Any) -> dict[Any, Any] | None:
-    """A dict of a value that has keys without being a mapping: a pandas Series, a database row."""
-    if not hasattr(type(value), "keys") or hasattr(type(value), "columns"):
-        return None
-    keys = list(value.keys())
-    if len(set(keys)) < len(keys):
-        return None
-    return {key: None if is_missing(cell := value[key]) else cell for key in keys}
+def is_record(value: Any) -> bool:
+    """Whether `dict` can take it: a mapping, a pandas Series or a database row."""
+    kind = type(value)
+    return isinstance(value, Mapping) or (kind.__name__ in _ROW_CLASSES and hasattr(kind, "keys"))
 
 
 def as_collection(value: Any) -> Any:
     """A table as a list of rows, a row as a dict, an array as a list. None for other kinds."""
     if hasattr(type(value), "iterrows"):
-        is_numbered = value.index.name is None and value.index.dtype.kind == "i"
+        is_numbered = value.index.name is None and list(value.index) == list(range(len(value)))
         table = value if is_numbered else value.reset_index(allow_duplicates=True)
-        return [as_record(row) or list(row) for _, row in table.astype(object).iterrows()]
-    if (record := as_record(value)) is not None:
-        return record
+        return [_labelled(table.columns, row) for row in table.itertuples(index=False, name=None)]
+    if is_record(value):
+        return _labelled(value.keys(), value.values() if isinstance(value, Mapping) else value)
+    if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
+        value = value.astype(str)  # or NumPy's times would come as counts of nanoseconds
     method = next((name for name in _LIST_METHODS if hasattr(type(value), name)), None)
     return getattr(value, method)() if method else None
 
@@ -49,3 +50,15 @@ def plain_data(value: Any) -> Any:
     attributes = getattr(value, "__dict__", {})
     public = {name: part for name, part in attributes.items() if not name.startswith("_")}
     return public or f"<{type(value).__name__}>"
+
+
+def _labelled(labels: Iterable[Any], cells: Iterable[Any]) -> Any:
+    """A dict; or pairs where a label comes twice, as after a join."""
+    pairs = [(label, _cell(cell)) for label, cell in zip(labels, cells, strict=True)]
+    return record if len(record := dict(pairs)) == len(pairs) else pairs
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return None if is_missing(value) else value

@@ -12,11 +12,12 @@ from typing import Any, Generic, TypeVar
 
 from talkpipe_agents.core.errors import AgentError
 from talkpipe_agents.core.selector import DepthFirstSelector
-from talkpipe_agents.core.threads import DaemonThreads, idle_threads
+from talkpipe_agents.core.threads import DaemonThreads, end_idle_threads, idle_threads
 
 T = TypeVar("T")
 
 _EXIT_SECONDS = 3.0
+_LAST_STEP_SECONDS = 0.2
 _THREAD_NAME = "talkpipe-agents-loop"
 
 _loop: asyncio.AbstractEventLoop | None = None
@@ -42,10 +43,11 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    while True:
+    while loop is _loop:
         # asyncio lets these two escape from a task; one tool must not end the loop for everyone.
         with contextlib.suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
+    loop.close()
 
 
 def on_agent_loop() -> bool:
@@ -107,14 +109,27 @@ def postpone(deadline: asyncio.Timeout, seconds: float | None) -> None:
         deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
 
-@atexit.register
-def _close_all() -> None:
+def close_all() -> None:
     async def close() -> None:
         await asyncio.gather(*(closer() for closer in list(closers)), return_exceptions=True)
 
     if closers:
         with contextlib.suppress(TimeoutError):
             submit(close()).result(_EXIT_SECONDS)
+
+
+@atexit.register
+def _end() -> None:
+    """A thread or a timer can hold a tool, and so keep its module's open files from closing."""
+    global _loop
+    close_all()
+    if loop := _loop:
+        _loop = None
+        loop.call_soon_threadsafe(loop.stop)
+        for thread in threading.enumerate():
+            if thread.name == _THREAD_NAME:
+                thread.join(_LAST_STEP_SECONDS)
+    end_idle_threads()
 
 
 def _forget_after_fork() -> None:

@@ -15,6 +15,9 @@ _SECRET_NAME = re.compile(
 _KEY_TO_DATA = re.compile(
     r"(^|_)(cache|sort|partition|routing|row|object|project|public)_key$", re.I
 )
+_SWITCH = re.compile(r"true|false|yes|no|on|off|\d{1,3}", re.I)
+_PLACE_NAME = re.compile(r"(fname|file(name)?|dirs?|director(y|ies)|folder|root)$|^path$", re.I)
+_PLACE = re.compile(r"[\w~./\\, -]*")
 
 _secrets: tuple[str, ...] = ()
 
@@ -52,6 +55,14 @@ def remember_environment_secrets() -> None:
         is_plain = os.path.isabs(value) or value.isdecimal() or _KEY_TO_DATA.search(name)
         if len(value) >= _SHORTEST_GUESSED_SECRET and not is_plain:
             remember_secret(value)
+
+
+def shown_setting(name: str, value: object) -> object:
+    """For a reviewer: a switch, a small number or a place on disk. Anything else may be a key."""
+    text = str(value)
+    is_place = _PLACE_NAME.search(name) and _PLACE.fullmatch(text)
+    is_plain = _SWITCH.fullmatch(text) or is_place
+    return value if is_plain and not is_secret_name(name) else "[hidden]"
 
 
 def known_secrets() -> tuple[str, ...]:

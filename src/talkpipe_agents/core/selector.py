@@ -2,7 +2,7 @@
 
 With hundreds of replies ready, asyncio takes every item one step, then every item the next. No
 request leaves until all have been prepared, the processor's cache is cold for each step, and the
-swing in live objects sets off the garbage collector. One at a time takes a quarter less CPU.
+swing in live objects sets off the garbage collector.
 """
 
 import selectors
@@ -10,7 +10,7 @@ from collections import deque
 
 Ready = tuple[selectors.SelectorKey, int]
 
-# So that a task which is always ready cannot keep the sockets waiting.
+# More than it takes to get from one reply to the next request.
 _MOST_STEPS_BETWEEN_READS = 16
 
 
@@ -22,10 +22,14 @@ class DepthFirstSelector(selectors.DefaultSelector):
 
     def select(self, timeout: float | None = None) -> list[Ready]:
         """The loop asks with a timeout of zero while it has other work to do."""
-        if timeout == 0 and self._steps < _MOST_STEPS_BETWEEN_READS:
-            self._steps += 1
+        self._steps = self._steps + 1 if timeout == 0 else 0
+        if self._steps == _MOST_STEPS_BETWEEN_READS:
+            # Some task is always ready, and must not keep the sockets waiting until they time out.
+            self._steps = 0
+            self._ready.clear()
+            return super().select(0)
+        if self._steps:
             return []
-        self._steps = 0
         if not self._ready:
             self._ready += super().select(timeout)
         while self._ready:

@@ -43,6 +43,19 @@ def _work(inbox: Inbox) -> None:
             idle_threads.append(inbox)
 
 
+def end_idle_threads() -> None:
+    ended: SimpleQueue[threading.Thread] = SimpleQueue()
+
+    def leave() -> None:
+        ended.put(threading.current_thread())
+        raise SystemExit
+
+    with contextlib.suppress(IndexError):
+        while True:
+            idle_threads.pop().put(leave)
+            ended.get().join()
+
+
 def in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
     """`asyncio.to_thread` at a third of the cost. A call cancelled before it starts never does."""
     loop, context = asyncio.get_running_loop(), contextvars.copy_context()
@@ -50,7 +63,9 @@ def in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
 
     def job() -> None:
         if not future.cancelled():
-            loop.call_soon_threadsafe(_settle, future, *_attempt(context.run, function))
+            ending = _attempt(context.run, function)
+            with contextlib.suppress(RuntimeError):  # the loop has closed, as the process exits
+                loop.call_soon_threadsafe(_settle, future, *ending)
 
     _start(job)
     return future

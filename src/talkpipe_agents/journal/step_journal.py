@@ -60,8 +60,9 @@ class StepJournal:
                         opening.enter_context(step_lock(database, name, _REVIEW_SECONDS))
                     except Timeout:
                         raise StoreError(
-                            f"Another run is using {step_label(name)} of {database.path}. Wait for "
-                            "it to end; or, if these are two steps, give each its own `name`."
+                            f"Another run is using {step_label(name)} of {database.path}. A step "
+                            "takes one run at a time, so wait for it to end. Two steps each need "
+                            "a `name` of their own."
                         ) from None
                 find_version = version_to_replay if replay else version_to_run
                 self._step = find_version(database, name, shape)
@@ -95,10 +96,10 @@ class StepJournal:
             )
         return None
 
-    def items_that_wrote(self) -> list[tuple[str, str]]:
-        """The key and prompt of each."""
+    def items_that_wrote(self) -> list[tuple[str, str, str]]:
+        """The key, prompt and bound values of each."""
         return self._rows(
-            "SELECT key, prompt FROM items WHERE step = ?1 "
+            "SELECT key, prompt, bound FROM items WHERE step = ?1 "
             "AND id IN (SELECT item FROM calls WHERE step = ?1 AND wrote)"
         )
 

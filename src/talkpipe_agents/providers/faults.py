@@ -24,10 +24,10 @@ _NO_QUOTA = re.compile(
 )
 # Some providers say this of a limit that lasts a minute, too.
 _SOME_QUOTA = re.compile(r"exceeded your current quota|usage limits?\b", re.I)
-_FILTERED = re.compile(
-    r"content_filter|content_policy|content management policy|moderation|was flagged", re.I
-)
-_SOON = re.compile(r"per[ _-]?(minute|second)|retry in \d", re.I)
+_FILTERED = re.compile(r"content_filter|content_policy|content management policy", re.I)
+# A 403 that is about this item, and not about the key.
+_FLAGGED = re.compile(r"(input|prompt|content|message) (was|has been) flagged", re.I)
+_SOON = re.compile(r"per[ _-]?(minute|second)|retry in [\d.]+ ?(m?s|seconds?)\b", re.I)
 _ERROR_TYPES = {
     "rate_limit": 429,
     "authentication_error": 401,
@@ -73,7 +73,7 @@ def classify(
     status = status or next((code for kind, code in _ERROR_TYPES.items() if kind in detail), 500)
     retry_after = _retry_after(headers or {})
     is_spent = _NO_QUOTA.search(detail) or (_SOME_QUOTA.search(detail) and not _SOON.search(detail))
-    if status in (400, 403, 422, 451) and _FILTERED.search(detail):
+    if status in (400, 403) and _FLAGGED.search(detail):
         fault = ModelFault("refusal", f"{said}.")
     elif status in (401, 403):
         fault = ModelFault("bad_key", f"{said}. Check {key_variable} and what it may use.")
@@ -87,6 +87,8 @@ def classify(
         fault = ModelFault("no_model", f"{said}. {no_model_fix}")
     elif status >= 500 or status in (408, 409):
         fault = ModelFault("server_error", f"{said}.")
+    elif _FILTERED.search(detail):
+        fault = ModelFault("refusal", f"{said}.")
     else:
         fault = ModelFault("bad_request", f"{said}. Check `model` and `model_params`.")
     fault.retry_after = retry_after

@@ -1,5 +1,6 @@
 """The model sources, by name. A provider's SDK is imported only when its source is first used."""
 
+import atexit
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -107,6 +108,13 @@ def agent_model_sources() -> list[str]:
 
 def added_sources() -> dict[str, Source]:
     return {name: source for name, source in sources.items() if source is not _BUILT_IN.get(name)}
+
+
+@atexit.register
+def _forget_added_sources() -> None:
+    """Or a factory would keep its module's open files from closing."""
+    for name in added_sources():
+        del sources[name]
 
 
 def choose_model(source: Any, model: Any) -> tuple[str, str]:

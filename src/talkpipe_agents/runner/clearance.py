@@ -63,8 +63,9 @@ async def begin(item: Item, tool: Tool, record: CallRecord) -> Past | None:
 
 
 async def pause(item: Item, record: CallRecord, inner: Past | None) -> None:
-    """A budget or a cap stopped the agent between two of its calls, so nothing is in doubt."""
-    if inner:
+    """Keeps the progress of an agent that was stopped, unless a write of its own is in doubt."""
+    unsure = ("started", "in_doubt", "not_repeated")
+    if inner and not any(call.state in unsure for call in inner.calls.values()):
         record.state, record.result = "paused", inner.as_fields()
         await note(item, record)
 

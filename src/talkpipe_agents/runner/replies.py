@@ -26,10 +26,11 @@ _MARKUP = re.compile(
 )
 _ONLY_MARKUP = re.compile(rf"\s*{_MARKER}\s*(?:[\[{{<]|$)")
 _ONLY_A_CALL = re.compile(
-    rf"[\s\[`]*+(?:(?:python|tool_code)\s+)?(?:print\()?(?:default_api\.)?{_NAME}\(.*\)[\s\]`]*+",
+    rf"[\s\[`]*+(?:python\s+|tool_code\s+(?:print\()?)?(?:default_api\.)?{_NAME}\(.*\)[\s\]`]*+",
     re.S,
 )
 _REACT = re.compile(rf"^Action: *{_NAME} *\r?\n\s*Action Input:", re.M)
+_FENCED = re.compile(r"```.*?```", re.S)
 _INLINE_CODE = re.compile(r"(?<!`)`[^`\n]+`(?!`)")
 
 
@@ -56,7 +57,8 @@ def is_written_call(text: str, granted: Mapping[str, Tool]) -> bool:
         return True
     if (call := _ONLY_A_CALL.fullmatch(text)) and call[1] in granted:
         return True
-    if "Action Input:" in text and any(name in granted for name in _REACT.findall(text)):
+    steps = _REACT.findall(_FENCED.sub("", text)) if "Action Input:" in text else ()
+    if any(name in granted for name in steps):
         return True
     if "{" in text and _is_name_and_arguments(text, granted):
         return True
@@ -69,19 +71,15 @@ def is_written_call(text: str, granted: Mapping[str, Tool]) -> bool:
 
 
 def _is_name_and_arguments(text: str, granted: Mapping[str, Tool]) -> bool:
-    """Nothing but {"tool": NAME, ARGUMENT: ...} or {NAME: {ARGUMENT: ...}}."""
+    """Nothing but {"tool": NAME, ARGUMENT: ...}."""
     try:
         value = parse_json(text.strip().strip("`").removeprefix("json"))
     except ValueError:
         return False
-    if not (value and isinstance(value, dict)):
+    if not (isinstance(value, dict) and len(value) > 1):
         return False
-    if len(value) == 1:
-        ((name, arguments),) = value.items()
-    else:
-        name, arguments = str(value.pop("tool", None) or value.pop("function", "")), value
-    known = granted[name].schema.get("properties", {}) if name in granted else {}
-    return isinstance(arguments, dict) and bool(arguments) and arguments.keys() <= known.keys()
+    tool = granted.get(str(value.pop("tool", None) or value.pop("function", "")))
+    return tool is not None and value.keys() <= tool.schema.get("properties", {}).keys()
 
 
 class VisibleText:

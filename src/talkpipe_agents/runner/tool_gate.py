@@ -115,7 +115,7 @@ class ToolGate:
             inner = await clearance.begin(item, tool, record)
             try:
                 return await execute(item, tool, arguments, nested, inner)
-            except Stop:
+            except (Stop, asyncio.CancelledError):
                 await clearance.pause(item, record, inner)
                 raise
             except NoReply as error:

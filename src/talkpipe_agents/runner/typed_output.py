@@ -1,5 +1,6 @@
 """`output_format`: telling the model the shape, and holding its answer to it."""
 
+import contextlib
 import difflib
 import json
 import re
@@ -21,10 +22,13 @@ from talkpipe_agents.tools.schemas import (
     parse_json,
     problems_of,
     schema_checker,
+    without_null,
 )
 from talkpipe_agents.tools.tool import LEGAL_NAME, BadArguments
 
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.S | re.I)
+# With any of these, the schema itself says what becomes of other keys.
+_OPENING_KEYWORDS = {"additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "if"}
 _SHAPING_KEYWORDS = {"type", "properties", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
 
 
@@ -91,9 +95,10 @@ class TypedOutput:
             ):
                 raise BadArguments([((), f"it has none of the keys {listing(known)}")])
             value = decode_quoted(value, self.schema)
-        by_name = self._model and self._model.model_config.get("validate_by_name")
-        if not by_name and (problems := list(_misnamed(value, self.schema, ()))):
-            raise BadArguments(problems)
+        if problems := list(_misnamed(value, self.schema, ())):
+            dropped = self._dropped_keys(value)
+            if problems := [p for p in problems if dropped is None or p[0][-1] in dropped]:
+                raise BadArguments(problems)
         if self._model is None:
             return self._check(value)
         try:
@@ -103,23 +108,35 @@ class TypedOutput:
         except Exception as error:  # a validator of the user's that tripped on this value
             raise BadArguments([((), one_line(describe(error)))]) from None
 
+    def _dropped_keys(self, value: Any) -> set[Any] | None:
+        """A class may accept more spellings than its schema shows."""
+        if self._model is None:
+            return None
+        with contextlib.suppress(Exception):  # the check that follows reports it
+            try:
+                self._model.model_validate_json(as_text(value), extra="forbid")
+            except ValidationError as error:
+                return {e["loc"][-1] for e in error.errors() if e["type"] == "extra_forbidden"}
+        return set()
+
 
 def _misnamed(value: Any, schema: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, str]]:
     """Keys that were meant for a field. Dropped as extras, they would leave it at its default."""
     if not (isinstance(value, dict | list) and isinstance(schema, dict)):
         return
-    if len(options := [o for o in schema.get("anyOf", ()) if o != {"type": "null"}]) == 1:
-        yield from _misnamed(value, options[0], path)
-    elif isinstance(value, list):
+    schema = without_null(schema)
+    if isinstance(value, list):
         for index, entry in enumerate(value):
             yield from _misnamed(entry, schema.get("items"), (*path, index))
-    elif not schema.get("additionalProperties"):
+    elif _OPENING_KEYWORDS.isdisjoint(schema):
         known = schema.get("properties", {})
         unset = {name.casefold(): name for name in known if name not in value}
         for key, part in value.items():
             if key in known:
                 yield from _misnamed(part, known[key], (*path, key))
-            elif near := difflib.get_close_matches(key[:80].casefold(), unset, 1, 0.85):
+            elif not key[-1:].isdigit() and (
+                near := difflib.get_close_matches(key[:80].casefold(), unset, 1, 0.85)
+            ):
                 yield (*path, key), f'the key is spelt "{unset[near[0]]}"'
 
 

@@ -13,7 +13,7 @@ from talkpipe_agents.core.job import Job
 from talkpipe_agents.core.loop import hand_over, refuse_to_block_the_loop, wait_for
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.segments.forwarding import forwarded
-from talkpipe_agents.segments.operators import Composable, Deps, file_writers
+from talkpipe_agents.segments.operators import Composable, Deps, file_writers, segments_within
 from talkpipe_agents.tools.functions import text_tool
 from talkpipe_agents.tools.tool import Tool
 
@@ -72,6 +72,14 @@ class BoundedStep(Composable[Deps]):
             is_agent=self.is_one_agent,
             shape=self.shape(),
         )
+
+    def everything_within(self) -> Iterator[Any]:
+        """Itself, its members and their parts, and the agents that any of those has as tools."""
+        for part in segments_within(self):
+            yield part
+            for tool in part.runner.grants.tools if getattr(part, "is_one_agent", False) else ():
+                if isinstance(tool.inside, BoundedStep):
+                    yield from tool.inside.everything_within()
 
     @abstractmethod
     def purpose(self) -> str: ...

@@ -72,10 +72,13 @@ class InnerScript:
         self.parsed = parse(text, owner)
         self._constants = self.parsed.constants
         self._tools: dict[str, Any] = {}
+        self.check_segments()
+
+    def check_segments(self) -> None:
         for pipeline in pipelines_in(self.parsed):
             for segment in segments_in(pipeline):
                 if problem := _mistake_in(segment):
-                    raise SetupError(f"In {owner}: {problem}")
+                    raise SetupError(f"In {self._owner}: {problem}")
 
     def take_in(self, outer: RuntimeComponent | None) -> None:
         """The outer script's constants, and the tools that it has defined so far."""

@@ -11,7 +11,7 @@ from talkpipe_agents.core.data import plain_data
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.outcome import Stop
 from talkpipe_agents.core.text import one_line, unknown_name
-from talkpipe_agents.tools.schemas import Schema, decode_quoted, json_types
+from talkpipe_agents.tools.schemas import Schema, decode_quoted, json_types, without_null
 from talkpipe_agents.tools.tool import Arguments, BadArguments, Tool
 
 Path = tuple[str, ...]
@@ -36,7 +36,7 @@ class Binding:
         path: Path = ()
         part = self.schema
         while place:
-            fields = part.get("properties", {})
+            fields = without_null(part).get("properties", {})
             name = place if place in fields else place.partition(".")[0]
             if name not in fields:
                 kind = f"field of {'.'.join(path)}" if path else "argument"
@@ -71,13 +71,15 @@ def with_bound(arguments: Arguments, bound: Bound) -> Arguments:
                 raise BadArguments([(path[:depth], "it must be an object")])
             holder[name] = dict(inner)
             holder = holder[name]
-        if path[-1] in holder:
+        # Some servers read a body's keys in any case.
+        if path[-1] in holder or (path[1:] and path[-1].casefold() in map(str.casefold, holder)):
             raise BadArguments([(path, "no such argument")])
         holder[path[-1]] = value
     return whole
 
 
 def _without(schema: Schema, path: Path) -> Schema:
+    schema = without_null(schema)
     name, fields = path[0], dict(schema["properties"])
     if path[1:]:
         return {**schema, "properties": fields | {name: _without(fields[name], path[1:])}}

@@ -1,5 +1,6 @@
 """The tools that a script can name."""
 
+import atexit
 import os
 import pkgutil
 import sys
@@ -43,6 +44,8 @@ class Registered:
 
 
 registered: dict[str, Registered] = {}
+# Python never frees this module, so a file left open beside a tool would never be written.
+atexit.register(registered.clear)
 
 
 @overload

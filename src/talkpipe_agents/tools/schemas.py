@@ -109,6 +109,12 @@ def json_types(schema: Any) -> set[str]:
     return types.union(*options) if all(options) else types
 
 
+def without_null(schema: Schema) -> Schema:
+    """The schema of X, from that of `X | None`."""
+    options = [option for option in schema.get("anyOf", ()) if option != {"type": "null"}]
+    return options[0] if len(options) == 1 and isinstance(options[0], dict) else schema
+
+
 def decode_quoted(arguments: Schema, schema: Schema) -> Schema:
     """Models quote lists and numbers. Decode such text once, and never for a string parameter."""
     properties = schema.get("properties", {})

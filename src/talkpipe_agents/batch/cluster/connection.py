@@ -1,8 +1,10 @@
 """Starts or joins a Ray cluster, for as long as any run needs it."""
 
+import atexit
 import contextlib
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -14,10 +16,11 @@ os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.loop import close_all
 from talkpipe_agents.core.text import describe, one_line
 
 _OBJECT_STORE_BYTES = 200 * 2**20
@@ -36,6 +39,14 @@ def _on_loopback() -> Iterator[None]:
         yield
     finally:
         os.environ[variable], ray_constants.ENABLE_RAY_CLUSTER = str(int(was_on)), was_on
+
+
+def _keep_exit_orderly() -> None:
+    """A call into Ray while it shuts down aborts the process, with the user's output unwritten."""
+    if sys.excepthook is worker.custom_excepthook:  # it would, on an uncaught Ctrl-C
+        sys.excepthook = worker.normal_excepthook
+    atexit.unregister(close_all)
+    atexit.register(close_all)  # the last one registered runs first: before Ray's own
 
 
 class _Cluster:
@@ -109,6 +120,7 @@ class _Cluster:
                 'Start one with `ray start --head`, or use cluster="local".'
             ) from None
         self._ours = address
+        _keep_exit_orderly()
 
     def _leave(self) -> None:
         self._users -= 1

@@ -7,12 +7,13 @@ from dataclasses import replace
 from talkpipe_agents.batch.cluster.connection import cluster
 from talkpipe_agents.batch.cluster.link import Link, WorkerDied
 from talkpipe_agents.batch.cluster.parcel import packed
+from talkpipe_agents.core.budget import Budget
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.job import Job, Supervisor
 from talkpipe_agents.core.loop import Once
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.past import Past
-from talkpipe_agents.core.spec import RunSpec
+from talkpipe_agents.core.spec import NO_LIMITS, RunSpec
 from talkpipe_agents.runner.logs import logger
 from talkpipe_agents.runner.runner import Runner
 
@@ -80,12 +81,17 @@ class Pool:
                 self._isolated = Link(self._parcel)
             with contextlib.suppress(WorkerDied):
                 return await self._isolated.run(job, supervisor)
+        spent = Budget(NO_LIMITS)
+        for reply in job.past.replies if job.past else ():
+            spent.take_turn()
+            spent.charge(reply.usage)
         return Outcome(
             "worker_died",
             error="Its Ray worker died each time, also when it ran alone. Check its tools for a "
             "crash, or for running out of memory.",
             item=job.position,
             agent=job.member or self._runner.spec.name,
+            **spent.totals(),
         )
 
     def _least_busy(self) -> Link:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from talkpipe_agents.core.secrets import remember_secrets_in
+from talkpipe_agents.core.secrets import shown_setting
 from talkpipe_agents.core.spec import AgentSpec
 from talkpipe_agents.segments.explain.worst_case import WorstCase
 
@@ -79,8 +79,9 @@ def forked(branches: Iterable[Flow]) -> Flow:
 
 def foreign(name: str, multi_emit: bool = False, given: Entry | None = None) -> Flow:
     """A segment or source that is not ours. What it is `given` decides what it reaches."""
-    remember_secrets_in(given or {})
-    settings = ", ".join(f"{key}={json.dumps(value)}" for key, value in (given or {}).items())
+    settings = ", ".join(
+        f"{key}={json.dumps(shown_setting(key, value))}" for key, value in (given or {}).items()
+    )
     shown = f"{name}[{settings}]" if settings else name
     if name.lower() in _AT_MOST_ONE_OUTPUT:
         return Flow((Stage(shown),), name if multi_emit else None)

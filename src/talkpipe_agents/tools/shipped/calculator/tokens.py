@@ -32,16 +32,19 @@ _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _RESPELLINGS = [
     (re.compile(pattern), plain)
     for pattern, plain in {
-        r"\\(left|right|[,;!])": "",
+        r"\\(left|right)": "",
+        r"\\[,;!]": " ",
         r"(?<=[0-9])\s*\\[dt]?frac": "\\\\",  # 2\frac{1}{2} is a sum or a product, so it is refused
         rf"\\[dt]?frac{_GROUP}{_GROUP}": r"((\1)/(\2))",
         r"\\(times|cdot)": "*",
         r"\\div": "/",
-        r"\\(sqrt(?!\[)|pi|%)": r"\1",
+        r"\\(sqrt(?!\[)|pi)": r"\1",
         r"(?<=[t^])" + _GROUP: r"(\1)",
         r"\b(ndigits|decimals) ?=": "",
-        r" ?\bper ?cent\b": "%",
-        **{rf"(?<![0-9.,])([0-9.]+) ?{word}\b": rf"\1e{zeros}" for word, zeros in _SCALES.items()},
+        r"\\%| ?\bper ?cent\b": "% ",
+        **{
+            rf"(?<![0-9.,/^])([0-9.]+) ?{word}\b": rf"\1e{zeros}" for word, zeros in _SCALES.items()
+        },
     }.items()
 ]
 

@@ -10,12 +10,11 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
-from talkpipe_agents.core.secrets import is_secret_name, scrub
+from talkpipe_agents.core.secrets import is_secret_name, scrub, shown_setting
 from talkpipe_agents.tools.sources.mcp.settings import ServerSettings
 
 _PLAIN_HEADER = re.compile(r"accept.*|content-.*|user-agent|origin|referer|host|.*version", re.I)
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,15}")
-_PLAIN_SETTING = re.compile(r"true|false|yes|no|on|off|\d{1,3}|[~.]*/[\w./ -]*|\.", re.I)
 _SHORT_SECRET_NAME = re.compile(r"(^|[_-])(pat|pass|pwd|sig|signature|bearer)$", re.I)
 _LOGIN = re.compile(r"://([^/\s@:]*)(?::([^/\s]*))?@")
 _NAMED_VALUE = re.compile(r"""([\w-]+)["']?(?:=|: *)["']?(?=((?:Bearer |Basic )?[^\s&;,"']+))""")
@@ -76,18 +75,18 @@ def shown(settings: ServerSettings) -> dict[str, Any]:
             text = re.sub(rf"(?<![^\W_]){re.escape(credential)}(?![^\W_])", "[secret]", text)
         return scrub(text)
 
-    def if_plain(value: str) -> str:
-        """Any other value may be a credential under a name that does not say so."""
-        is_plain = _PLAIN_SETTING.fullmatch(value) or _ONLY_A_VARIABLE.fullmatch(value)
-        return hidden(value) if is_plain else "[hidden]"
+    def if_plain(name: str, value: str) -> str:
+        return (
+            value if _ONLY_A_VARIABLE.fullmatch(value) else hidden(str(shown_setting(name, value)))
+        )
 
     if settings.transport == "stdio":
         return {
             "transport": "stdio",
             "command": [hidden(word) for word in (settings.command, *settings.args)],
             "cwd": settings.cwd or ".",
-            "env": {name: if_plain(settings.env[name]) for name in sorted(settings.env)},
+            "env": {name: if_plain(name, settings.env[name]) for name in sorted(settings.env)},
         }
     address, mark, query = _LOGIN.sub("://", settings.url).partition("?")
-    url = hidden(address) + mark + _QUERY_VALUE.sub(lambda found: if_plain(found[0]), query)
+    url = hidden(address) + mark + _QUERY_VALUE.sub(lambda found: if_plain("", found[0]), query)
     return {"transport": settings.transport, "url": url, "headers": sorted(settings.headers)}

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,39 +16,36 @@ from talkpipe_agents.tools.schemas import resolve_pointer
 
 Document = dict[str, Any]
 
-METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 _MOST_REFERENCE_HOPS = 32
 _YAML_TAG = "tag:yaml.org,2002:"
 
 
-def _joined(pairs: Pairs) -> Document:
+class _Object(dict[Any, Any]):
+    """Remembers the values that a repeated key has replaced."""
+
+    replaced: Pairs
+
+    def fill(self, pairs: Pairs, inherited: int = 0) -> "_Object":
+        self.update(pairs)
+        self.replaced = [(key, value) for key, value in pairs[inherited:] if self[key] is not value]
+        return self
+
+
+def every_entry(mapping: Document) -> Pairs:
     """A path that is written twice has the operations of both. Parsers keep only the last."""
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        for key, value in pairs:
-            kept = mapping[key]
-            if value is kept or not (isinstance(value, dict) and isinstance(kept, dict)):
-                continue
-            if str(key).startswith("/"):
-                mapping[key] = _joined([*value.items(), *kept.items()])
-            elif key in METHODS and value != kept:
-                raise ValueError(f"one path has two '{key}' operations")
-    return mapping
+    return [*getattr(mapping, "replaced", ()), *mapping.items()]
 
 
-def _construct_mapping(loader: Any, node: Any, deep: bool = False) -> Document:
-    if any(key.tag == f"{_YAML_TAG}merge" for key, _ in node.value):  # repeats override there
-        return dict(yaml.SafeLoader.construct_mapping(loader, node, deep))
-    names = [key.value for key, _ in node.value if isinstance(key.value, str)]
-    return _joined(loader.construct_pairs(node, deep or len(set(names)) < len(names)))
+def _construct_object(loader: Any, node: Any) -> Iterator[Document]:
+    yield (mapping := _Object())  # before it is filled, as an alias may point back at it
+    own = sum(key.tag != f"{_YAML_TAG}merge" for key, _ in node.value)
+    loader.flatten_mapping(node)
+    mapping.fill(loader.construct_pairs(node), len(node.value) - own)
 
 
 # OpenAPI asks for YAML 1.2, in which `no`, `on`, `12:30` and dates are plain text.
-_JsonLikeLoader: Any = type(
-    "JsonLikeLoader",
-    (yaml.SafeLoader,),
-    {"yaml_implicit_resolvers": {}, "construct_mapping": _construct_mapping},
-)
+_JsonLikeLoader: Any = type("JsonLikeLoader", (yaml.SafeLoader,), {"yaml_implicit_resolvers": {}})
+_JsonLikeLoader.add_constructor(f"{_YAML_TAG}map", _construct_object)
 for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -61,7 +59,7 @@ for _tag, _pattern in {
 def parse_document(text: str) -> Document:
     try:
         if text.lstrip().startswith(("{", "[", "//", "/*")):
-            document = parse_typed_json(text, _joined)
+            document = parse_typed_json(text, lambda pairs: _Object().fill(pairs))
         else:
             document = yaml.load(text, _JsonLikeLoader)
     except yaml.MarkedYAMLError as error:

@@ -15,7 +15,7 @@ from talkpipe_agents.tools.schemas import Schema, json_types
 from talkpipe_agents.tools.sources.utcp import official
 from talkpipe_agents.tools.sources.utcp.catalogue import Catalogue
 from talkpipe_agents.tools.sources.utcp.credentials import Credentials
-from talkpipe_agents.tools.sources.utcp.documents import METHODS, Document, dereferenced
+from talkpipe_agents.tools.sources.utcp.documents import Document, dereferenced, every_entry
 from talkpipe_agents.tools.sources.utcp.operations import (
     FORM,
     MULTIPART,
@@ -28,6 +28,7 @@ from talkpipe_agents.tools.sources.utcp.operations import (
 )
 from talkpipe_agents.tools.sources.utcp.variables import Variables
 
+_METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 _NOTES: tuple[str, ...] = ("description", "example", "examples")
 _PLACES = ("path", "query", "header", "cookie")
 # These decide where a request goes, as whom and how it is read, so no model sets them.
@@ -58,18 +59,19 @@ class OpenApi:
         paths = self._document.get("paths") or {}
         if not any(isinstance(item, dict) and _has_servers(item) for item in paths.values()):
             self._server(self._document)  # one error, in place of a warning for each operation
-        for path, item in paths.items():
+        for path, item in every_entry(paths):
             if str(path).startswith("x-"):
                 continue
             with catalogue.converting(str(path)):
                 item = dereferenced(self._document, item)
-                for method in item or ():
-                    if method.lower() in METHODS:
-                        with catalogue.converting(_title(method, path, item[method])):
-                            self._add(catalogue, path, item, method)
+                for method, spec in every_entry(item or {}):
+                    if method.lower() in _METHODS:
+                        with catalogue.converting(_title(method, path, spec)):
+                            self._add(catalogue, path, item, method, spec)
 
-    def _add(self, catalogue: Catalogue, path: str, item: Document, method: str) -> None:
-        spec = item[method]
+    def _add(
+        self, catalogue: Catalogue, path: str, item: Document, method: str, spec: Document
+    ) -> None:
         if method.lower() == "trace":
             raise SetupError("A TRACE request echoes credentials, so it is never offered.")
         name = route = "_".join(re.findall(r"[^\W_]+", f"{method.lower()} {path}"))
