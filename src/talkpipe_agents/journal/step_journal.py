@@ -106,6 +106,7 @@ class StepJournal:
     def begin(self, key: str, job: Job, entry: Entry | None) -> tuple[int, Past]:
         """The item's id, and what it has done so far."""
         past = Past(reviewable=True)
+        self._writer.items_in_flight += 1
         if entry is None:
             self._last_id += 1
             self._writer.queue(
@@ -207,6 +208,7 @@ class StepJournal:
             "UPDATE items SET state = ?, outcome = ?, conversation = ? WHERE step = ? AND id = ?",
             [state, stored(record), conversation and stored(conversation), self._step, item],
         )
+        self._writer.items_in_flight -= 1
         await self._writer.committed()
 
     def _rows(self, query: str, *values: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Commits the writes of many items together, once per pass of the event loop."""
+"""Commits the writes of many items together."""
 
 import asyncio
 import os
@@ -10,11 +10,15 @@ from talkpipe_agents.core.errors import StoreError
 from talkpipe_agents.core.threads import in_thread
 from talkpipe_agents.journal.database import Database
 
+_BUSY_ITEMS = 64
+_GATHERING_SECONDS = 0.005
+
 
 class Writer:
     """Use it on the agent loop. After one failure it refuses everything, so no record has a gap."""
 
     def __init__(self, database: Database, lock: threading.Lock) -> None:
+        self.items_in_flight = 0
         self._database = database
         self._lock = lock
         self._queued: list[tuple[str, Sequence[Any]]] = []
@@ -29,7 +33,7 @@ class Writer:
         if self._failure:
             raise self._failure
         if not self._queued:
-            asyncio.get_running_loop().call_soon(self._commit)
+            asyncio.get_running_loop().call_later(self._gathering_seconds(), self._commit)
         self._queued.append((statement, values))
 
     async def committed(self) -> None:
@@ -51,6 +55,10 @@ class Writer:
         if self._syncing:
             await self._syncing
         self._failure = StoreError("The run is over, and its journal is closed.")
+
+    def _gathering_seconds(self) -> float:
+        """A commit costs far more than a statement, so a busy run waits a moment for more."""
+        return _GATHERING_SECONDS * (self.items_in_flight >= _BUSY_ITEMS)
 
     @staticmethod
     async def _wait_in(waiters: list[asyncio.Future[None]]) -> None:
