@@ -61,6 +61,9 @@ def test_a_non_answer_gets_one_reask_then_fails(scripted_model, reply, reason):
         "A <tool_call> tag wraps a call.",
         'Write `{"name": "calculator", "arguments": {}}` to call it.',
         "I used calculator(2+2) and got 4.",
+        '{"calculator": {"expression": "1+1"}}',
+        '{"tool": "calculator", "why": "It adds."}',
+        "ReAct looks like this:\n```\nAction: calculator\nAction Input: 1+1\n```",
         "  indented\n",
         "[]",
     ],
@@ -106,16 +109,3 @@ def test_a_huge_odd_reply_is_still_judged(server, unit):
     server.respond = lambda seen: Say(unit * 100_000 + " think> x")
     outcome = LLMAgent("m", "ollama", tools=["calculator"]).run("q")
     assert outcome.stop_reason in ("end_turn", "tool_call_as_text")
-
-
-@pytest.mark.parametrize(
-    "answer",
-    [
-        '{"calculator": {"expression": "1+1"}}',
-        '{"tool": "calculator", "why": "It adds."}',
-        "ReAct looks like this:\n```\nAction: calculator\nAction Input: 1+1\n```",
-    ],
-)
-def test_an_answer_about_a_tool_is_no_call(scripted_model, answer):
-    scripted_model.say(answer)
-    assert run().value == answer

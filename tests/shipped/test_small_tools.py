@@ -146,3 +146,7 @@ def test_make_ask_user_asks_one_question_at_a_time(root):
 
     asyncio.run(ask_all())
     assert "".join(steps) == "aabbcc"
+
+
+def test_regex_extract_keeps_a_match_whose_group_is_empty(answer):
+    assert answer("regex_extract", pattern=r"\d+(\.\d+)?", text="3 and 4.5") == '["",".5"]'

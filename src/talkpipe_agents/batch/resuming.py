@@ -33,6 +33,11 @@ class Match:
     """Set where the item needs no more work."""
 
 
+def _parts_of(key: str) -> tuple[bytes, int]:
+    identity, _, occurrence = key.partition(":")
+    return bytes.fromhex(identity), int(occurrence)
+
+
 class Resuming:
     journal: StepJournal
 
@@ -57,7 +62,7 @@ class Resuming:
         self.journal = StepJournal(spec.journal, runner.spec.name or "", shape, spec.replay)
         self._wrote_before = {}
         for key, prompt, bound in self.journal.items_that_wrote() if spec.multi_turn else ():
-            identity = bytes.fromhex(key.partition(":")[0])
+            identity, _ = _parts_of(key)
             self._wrote_before.setdefault((prompt, bound), []).append(identity)
         return self.journal
 
@@ -88,8 +93,8 @@ class Resuming:
 
     def give_back(self, job: Job, match: Match) -> None:
         """The next item like this one is this one again, and not a further occurrence."""
-        identity, _, occurrence = match.key.partition(":")
-        self._given_back.setdefault(bytes.fromhex(identity), []).append(int(occurrence))
+        identity, occurrence = _parts_of(match.key)
+        self._given_back.setdefault(identity, []).append(occurrence)
         if job.conversation:
             job.conversation.asked_so_far = match.asked_before
 

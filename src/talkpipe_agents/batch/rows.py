@@ -35,13 +35,16 @@ def all_columns(row: Any) -> dict[str, Any]:
 def without_line_labels(row: Any) -> dict[str, Any]:
     """Less the `id` and `title` that the reader makes up for a table with no such column."""
     columns = all_columns(row)
-    path = _path_of(columns)
+    _drop_line_labels(columns, _path_of(columns))
+    return columns
+
+
+def _drop_line_labels(columns: dict[str, Any], path: str | None) -> None:
     if (label := _LINE_LABEL.fullmatch(columns["id"])) and label[1] == path:
         del columns["id"]
     title = _LINE_LABEL.fullmatch(columns["title"])
     if title and (title[1] == os.path.basename(path) if path else title[1].endswith(_TABLES)):
         del columns["title"]
-    return columns
 
 
 def own_columns(row: Any) -> dict[str, Any]:
@@ -49,7 +52,9 @@ def own_columns(row: Any) -> dict[str, Any]:
 
     Those would cost tokens, and make a moved file or an inserted line look like new items.
     """
-    path, columns = _path_of(all_columns(row)), without_line_labels(row)
+    columns = all_columns(row)
+    path = _path_of(columns)
+    _drop_line_labels(columns, path)
     for name in ("source", "id"):  # a whole document's id is its path too
         if path and columns.get(name) == path:
             del columns[name]

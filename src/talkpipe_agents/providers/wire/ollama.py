@@ -34,14 +34,15 @@ class OllamaProvider(WireProvider):
 
     def __init__(self, model: str, params: Json) -> None:
         url, key = _server_url(), os.environ.get("OLLAMA_API_KEY")
+        no_model_fix = f"Run `ollama pull {model}` on that server."
+        if urlsplit(url).path.strip("/"):
+            no_model_fix += " Or take the path off TALKPIPE_OLLAMA_SERVER_URL."
         self.server = Server(
             url,
             {"Authorization": key and f"Bearer {key}"},
             "TALKPIPE_OLLAMA_SERVER_URL",
             "OLLAMA_API_KEY",
-            f"Run `ollama pull {model}` on that server."
-            + " Or take the path off TALKPIPE_OLLAMA_SERVER_URL."
-            * bool(urlsplit(url).path.strip("/")),
+            no_model_fix,
         )
         params = renamed(params, max_tokens="num_predict", stop_sequences="stop")
         options = {**params.pop("options", {}), **params}
