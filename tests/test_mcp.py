@@ -342,7 +342,11 @@ def test_a_description_has_no_credentials_and_fills_no_variable(monkeypatch):
     args += ["--header", "Authorization: Bearer hush4", "--key", "${SHOP_KEY}", "./data"]
     local, web = mcp_sources(
         {
-            "local": {"command": "npx", "args": args, "env": {"ANY": "/hush5/hush", "DIR": "/srv"}},
+            "local": {
+                "command": "npx",
+                "args": args,
+                "env": {"ANY": "/hush5/hush", "DIR": "/srv", "PW": "$hush"},
+            },
             "web": {
                 "url": "https://me:hush6@shop.example/s/hush0123456789abcdef/mcp?k=hush7&write=true&hush9",
                 "headers": {"X-Shop": "hush8"},
@@ -355,7 +359,7 @@ def test_a_description_has_no_credentials_and_fills_no_variable(monkeypatch):
         web.describe()["url"]
         == "https://shop.example/s/[secret]/mcp?k=[hidden]&write=true&[hidden]"
     )
-    assert local.describe()["env"] == {"ANY": "[hidden]", "DIR": "/srv"}
+    assert local.describe()["env"] == {"ANY": "[hidden]", "DIR": "/srv", "PW": "[hidden]"}
 
 
 def test_a_header_that_holds_a_plain_word_is_no_credential():

@@ -76,9 +76,9 @@ def shown(settings: ServerSettings) -> dict[str, Any]:
         return scrub(text)
 
     def if_plain(name: str, value: str) -> str:
-        return (
-            value if _ONLY_A_VARIABLE.fullmatch(value) else hidden(str(shown_setting(name, value)))
-        )
+        # Without its braces, a variable cannot be told from a password that starts with `$`.
+        is_variable = value.startswith("${") and _ONLY_A_VARIABLE.fullmatch(value)
+        return value if is_variable else hidden(str(shown_setting(name, value)))
 
     if settings.transport == "stdio":
         return {
