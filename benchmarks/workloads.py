@@ -32,6 +32,8 @@ class Workload:
 
 WORKLOADS = {
     "throughput": Workload(512, seconds_per_call=0.25, default_protocols=tuple(PROTOCOLS)),
+    # At 512 in flight nobody can pass 1,024 items a second. Here the library is the limit.
+    "saturated": Workload(2048, seconds_per_call=0.25, default_protocols=tuple(PROTOCOLS)),
     "instant": Workload(32),
     "many-tools": Workload(32, tools=20, turns=6),
 }

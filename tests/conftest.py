@@ -5,10 +5,8 @@ from pathlib import Path
 
 import pytest
 from model_server import ModelServer
+from support import KEY, WIRE_SOURCES, settings_for
 from talkpipe.util.config import get_config, reset_config
-
-WIRE_SOURCES = ["ollama", "openai", "openai_chat", "anthropic"]
-KEY = "sk-test-0123456789abcdef"
 
 
 @pytest.fixture(autouse=True)
@@ -59,10 +57,6 @@ def server(point_at):
 def quick_retries(monkeypatch):
     """Backoff is jittered by `random.uniform`; with this it is next to nothing."""
     monkeypatch.setattr("random.uniform", lambda low, high: 0.002 if high == 1 else low)
-
-
-def settings_for(source, model="test-model"):
-    return {"source": source, "model": f"openai/{model}" if source == "litellm" else model}
 
 
 @pytest.fixture(params=WIRE_SOURCES)

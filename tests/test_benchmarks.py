@@ -1,12 +1,9 @@
 """The benchmark still runs, and still checks its answers. Nothing here is timed."""
 
 import json
-from pathlib import Path
 
 import pytest
-from conftest import WIRE_SOURCES
-
-ROOT = Path(__file__).resolve().parent.parent
+from support import ROOT, WIRE_SOURCES
 
 
 @pytest.fixture

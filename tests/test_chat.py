@@ -3,10 +3,10 @@ import sqlite3
 import stat
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from model_server import Say, call
+from support import DATA
 
 from talkpipe_agents import AgentChat, AgentError, LLMAgent, SetupError
 
@@ -67,9 +67,7 @@ def test_shed_exchanges_stay_in_the_file_but_are_not_sent_again(server):
 
 
 def test_memory_of_format_1_still_opens(server, tmp_path):
-    (tmp_path / "old.db").write_bytes(
-        (Path(__file__).parent / "data" / "memory-format-1.db").read_bytes()
-    )
+    (tmp_path / "old.db").write_bytes((DATA / "memory-format-1.db").read_bytes())
     server.respond = recite
     with AgentChat(**OLLAMA, memory="old.db") as chat:
         assert chat.ask("And now?", "kept") == "What is 6 * 7?+And now?"

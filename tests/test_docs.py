@@ -11,12 +11,11 @@ import re
 import shlex
 import sys
 import types
-from pathlib import Path
 
 import pytest
 import talkpipe
+from support import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^(?:<!-- file: (\S+) -->\n)?```(\w+)\n(.*?)^```", re.S | re.M)
 COMMANDS = ("chatterlang_script", "talkpipe-agents")
@@ -39,7 +38,11 @@ def sample(schema):
     ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[pytest.mark.ray] * (page.stem == "ray")) for page in PAGES],
+    ids=lambda page: page.name,
+)
 def test_the_examples_run(page, server, command, configure, monkeypatch, tmp_path):
     server.respond = answer
     configure(

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from test_utcp_support import (  # noqa: F401
+from api_server import (  # noqa: F401
     SECRET,
     Api,
     api_fixture,

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import talkpipe
 from model_server import Say, call
+from support import ROOT
 from talkpipe.chatterlang.compiler import CompileError
 from talkpipe.pipe import basic, io
 from talkpipe.pipe.metadata import Flush
@@ -25,7 +26,7 @@ from talkpipe_agents import (
     step,
 )
 
-MYPY_CACHE = Path(__file__).parent.parent / ".mypy_cache"
+MYPY_CACHE = ROOT / ".mypy_cache"
 
 
 @pytest.fixture

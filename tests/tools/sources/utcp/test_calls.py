@@ -6,7 +6,7 @@ import os
 import sys
 
 import pytest
-from test_utcp_support import (  # noqa: F401
+from api_server import (  # noqa: F401
     SECRET,
     Api,
     api_fixture,

@@ -3,13 +3,10 @@
 import copy
 import json
 import random
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from jsonschema import Draft202012Validator
-from model_server import call
-from test_utcp_support import (  # noqa: F401
+from api_server import (  # noqa: F401
     api_fixture,
     config,
     inline,
@@ -19,10 +16,13 @@ from test_utcp_support import (  # noqa: F401
     tools_of,
     use_fixture,
 )
+from jsonschema import Draft202012Validator
+from model_server import call
+from support import ROOT
 
 from talkpipe_agents import LLMAgent, SetupError
 
-REAL = Path(__file__).parents[2] / "shared/data/openapi"
+REAL = ROOT.parent / "shared/data/openapi"
 needs_real_documents = pytest.mark.skipif(not REAL.is_dir(), reason="no real documents here")
 LIST = {"type": "array", "items": {"type": "integer"}}
 OBJECT = {"type": "object"}

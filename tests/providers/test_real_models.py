@@ -3,8 +3,8 @@
 import os
 
 import pytest
-from conftest import WIRE_SOURCES, settings_for
 from pydantic import BaseModel
+from support import WIRE_SOURCES, settings_for
 
 from talkpipe_agents import LLMAgent
 

@@ -16,7 +16,9 @@ from talkpipe_agents import BudgetError, ItemError, LLMAgent, ProviderError, Set
 NUMBERS = [str(n) for n in range(200)]
 
 
-@pytest.fixture(scope="module", params=["in process", "on Ray"])
+@pytest.fixture(
+    scope="module", params=["in process", pytest.param("on Ray", marks=pytest.mark.ray)]
+)
 def executor(request):
     """One cluster serves the whole module, so its workers are told of each server by the step."""
     if request.param == "in process":

@@ -7,8 +7,8 @@ import sys
 import pytest
 import talkpipe
 import trustme
-from conftest import KEY, settings_for
 from model_server import ModelServer, Say, call
+from support import KEY, settings_for
 from talkpipe.chatterlang.compiler import CompileError
 
 from talkpipe_agents import (

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 import talkpipe
-from conftest import KEY
 from model_server import Say, call
 from pydantic import BaseModel
+from support import DATA, KEY
 from talkpipe.chatterlang.compiler import CompileError
 
 from talkpipe_agents import (
@@ -271,7 +271,7 @@ def test_a_write_in_progress_is_recorded_when_the_run_stops(agent, capsys):
 
 
 def test_a_journal_of_format_1_still_resumes_and_reviews(agent, server, refunds, capsys):
-    shutil.copy(Path(__file__).parent / "data" / "journal-format-1.db", "run.db")
+    shutil.copy(DATA / "journal-format-1.db", "run.db")
     (waiting,) = undecided(capsys)
     main(["review", "run.db", "--approve", str(waiting["id"])])
     assert list(agent(approve="writes")(["done", "waiting"])) == [

@@ -23,7 +23,7 @@ from talkpipe_agents import (
     register_agent_tool,
 )
 
-pytestmark = pytest.mark.timeout(300)
+pytestmark = [pytest.mark.ray, pytest.mark.timeout(300)]
 
 NUMBERS = [str(n) for n in range(40)]
 

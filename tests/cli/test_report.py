@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from support import DATA
 
 from talkpipe_agents import AgentError, LLMAgent, ToolError
 from talkpipe_agents.cli import main
@@ -189,7 +190,7 @@ def test_it_changes_nothing_and_its_page_is_private(mixed, report, tmp_path):
 )
 def test_a_bad_output_is_refused(output, problem, mixed, report):
     Path("link.html").symlink_to("run.db")
-    shutil.copy(Path(__file__).with_name("data") / "memory-format-1.db", "memory.db")
+    shutil.copy(DATA / "memory-format-1.db", "memory.db")
 
     assert problem in report("-o", output, status=1)
     assert steps_in(report)[0]["items"] == 5
@@ -269,6 +270,7 @@ def listed(page):
     return page.locator(".position").all_inner_texts()
 
 
+@pytest.mark.browser
 def test_the_page_shows_charts_and_opens_items_from_the_keyboard(mixed, open_page):
     page = open_page()
     expect(page.get_by_role("img")).to_have_count(2)
@@ -291,6 +293,7 @@ def test_the_page_shows_charts_and_opens_items_from_the_keyboard(mixed, open_pag
     )
 
 
+@pytest.mark.browser
 def test_the_list_filters_and_sorts(mixed, open_page):
     page = open_page()
     page.locator("#order").select_option("Costliest first")
@@ -305,6 +308,7 @@ def test_the_list_filters_and_sorts(mixed, open_page):
     expect(page.get_by_role("status")).to_have_text("No item matches.")
 
 
+@pytest.mark.browser
 def test_markup_stays_text(scripted_model, open_page):
     scripted_model.call("echo", text=MARKUP).say(f"{MARKUP}.")
     run([MARKUP], model=MARKUP, tools=[echo])
@@ -317,6 +321,7 @@ def test_markup_stays_text(scripted_model, open_page):
     assert page.locator("#leak").count() == 0
 
 
+@pytest.mark.browser
 def test_the_page_switches_steps_and_shows_unknown_costs(scripted_model, open_page):
     scripted_model.say("Priced.").say("Unpriced.")
     run(["One"], name="draft")
@@ -330,6 +335,7 @@ def test_the_page_switches_steps_and_shows_unknown_costs(scripted_model, open_pa
     expect(page.locator("main")).not_to_contain_text("$")
 
 
+@pytest.mark.browser
 def test_a_journal_with_no_step(scripted_model, report, open_page):
     scripted_model.say("Gone.")
     run(["One"])
@@ -340,6 +346,7 @@ def test_a_journal_with_no_step(scripted_model, report, open_page):
     expect(open_page().locator("h1")).to_have_text(wording.NO_STEPS)
 
 
+@pytest.mark.browser
 def test_a_narrow_dark_page_does_not_scroll_sideways(mixed, open_page):
     page = open_page(viewport={"width": 320, "height": 640}, color_scheme="dark")
     page.locator("summary").nth(1).click()
@@ -347,6 +354,7 @@ def test_a_narrow_dark_page_does_not_scroll_sideways(mixed, open_page):
     assert page.evaluate("() => document.documentElement.scrollWidth") <= 320
 
 
+@pytest.mark.browser
 def test_ten_thousand_items_are_paged_and_all_searched(scripted_model, open_page):
     for number in range(1, 10_001):
         scripted_model.when(f"Question {number}?").say(f"Answer {number}.")

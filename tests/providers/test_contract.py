@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from conftest import KEY
 from model_server import Say, call
 from pydantic import BaseModel
+from support import KEY
 
 from talkpipe_agents import AgentChat, ItemError, LLMAgent, ProviderError
 

@@ -98,7 +98,7 @@ def test_a_line_number_does_not_pass_for_a_missing_column(echo, tmp_path):
 def test_a_row_is_still_a_row_after_a_first_step(server, tmp_path):
     (tmp_path / "t.csv").write_text("body\nHelp\n")
     server.plan("Short.", '{"calm": true}')
-    second = f'{STEP}, set_as="mood", output_format="test_records:Mood"]'
+    second = f'{STEP}, set_as="mood", output_format="test_fields:Mood"]'
     (line,) = through(f'{STEP}, set_as="summary"] | {second} | dumpsJsonl')
     assert json.loads(line)["mood"] == {"calm": True}
     assert server.requests[1].questions == ['{"body":"Help","summary":"Short."}']
