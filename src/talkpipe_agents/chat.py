@@ -66,7 +66,7 @@ class AgentChat:
             run_spec,
             Fields(),
             lambda _, text: Job(prompt_of(text)),
-            lambda: (runner.session(), runner),
+            lambda: (runner.executor(), runner),
         )
         self._has_servers = bool(runner.grants.sources)
         self._threads: dict[str, _Thread] = {}

@@ -24,7 +24,7 @@ def executor(request):
     if request.param == "in process":
         yield {}
         return
-    from talkpipe_agents.batch.cluster.connection import cluster
+    from talkpipe_agents.batch.cluster.membership import cluster
 
     cluster.join("local").result()
     yield {"cluster": "local", "workers": 2}

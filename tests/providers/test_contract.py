@@ -69,7 +69,7 @@ def test_the_connection_is_kept(server, network):
     ],
     ids=["429", "500", "529", "dropped", "no-finish-marker"],
 )
-def test_a_passing_fault_is_retried_and_no_tool_runs_twice(server, step, fault):
+def test_a_transient_error_is_retried_and_no_tool_runs_twice(server, step, fault):
     runs = []
 
     def refund():

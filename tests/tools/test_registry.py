@@ -22,12 +22,12 @@ class Size(enum.Enum):
     SMALL = "small"
 
 
-class Parcel(BaseModel):
+class Bundle(BaseModel):
     size: Size
     due: datetime.date
 
 
-def ship(parcel: Parcel, count: Annotated[int, "How many.", Field(ge=1)] = 1, json: str = ""):
+def ship(parcel: Bundle, count: Annotated[int, "How many.", Field(ge=1)] = 1, json: str = ""):
     """Ship a parcel.
 
     Args:

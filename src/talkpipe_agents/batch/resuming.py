@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from talkpipe_agents.core.data import plain_data
 from talkpipe_agents.core.errors import ReplayError, SetupError
-from talkpipe_agents.core.job import Job, Worker
+from talkpipe_agents.core.job import Executor, Job
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.secrets import remember_environment_secrets, scrub
 from talkpipe_agents.core.spec import RunSpec
@@ -18,9 +18,9 @@ from talkpipe_agents.core.text import one_line
 from talkpipe_agents.journal.encoding import stored
 from talkpipe_agents.journal.step_journal import Entry, StepJournal
 from talkpipe_agents.journal.versions import OUTSIDE_TOOLS
+from talkpipe_agents.runner.fingerprint import digest, fingerprint_of
 from talkpipe_agents.runner.logs import item_label
 from talkpipe_agents.runner.runner import Runner
-from talkpipe_agents.runner.shape import digest, shape_of
 from talkpipe_agents.tools.tool import BadArguments
 
 
@@ -48,16 +48,16 @@ class Resuming:
         self._given_back: dict[bytes, list[int]] = {}
         self._wrote_before: dict[tuple[str, str], list[bytes]] = {}
 
-    async def open(self, worker: Worker, shared_prompt: str) -> StepJournal:
+    async def open(self, executor: Executor, shared_prompt: str) -> StepJournal:
         spec, runner = self._spec, self._runner
         assert spec.journal is not None
         remember_environment_secrets()
-        shape = shape_of(runner.spec, runner.grants)
+        shape = fingerprint_of(runner.spec, runner.grants)
         shape["shared_prompt"] = digest(shared_prompt) if shared_prompt else None
         if spec.multi_turn:
             shape["multi_turn"] = True
         has_servers = runner.grants.sources and not spec.replay
-        shape[OUTSIDE_TOOLS] = await worker.outside_tools() if has_servers else {}
+        shape[OUTSIDE_TOOLS] = await executor.outside_tools() if has_servers else {}
         # Not on a thread: a cancelled opening there would keep the step's lock for good.
         self.journal = StepJournal(spec.journal, runner.spec.name or "", shape, spec.replay)
         self._wrote_before = {}

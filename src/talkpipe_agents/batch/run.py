@@ -1,4 +1,4 @@
-"""One run of a step: its worker, its budget, and the verdict on each item."""
+"""One run of a step: its executor, its budget, and the verdict on each item."""
 
 import contextlib
 import functools
@@ -7,8 +7,8 @@ from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from talkpipe_agents.batch.allowance import Allowance
 from talkpipe_agents.batch.approvals import Approvals
+from talkpipe_agents.batch.budget import RunBudget
 from talkpipe_agents.batch.pacer import Pacer
 from talkpipe_agents.batch.supervisor import ItemSupervisor, Shared
 from talkpipe_agents.core.errors import (
@@ -19,7 +19,7 @@ from talkpipe_agents.core.errors import (
     ProviderError,
     SetupError,
 )
-from talkpipe_agents.core.job import Job, Worker
+from talkpipe_agents.core.job import Executor, Job
 from talkpipe_agents.core.loop import Once, wait_for
 from talkpipe_agents.core.outcome import CAPS, PROVIDER_DOWN, Outcome
 from talkpipe_agents.core.spec import RunSpec
@@ -34,12 +34,14 @@ if TYPE_CHECKING:
 class Run:
     """`runner` is None for a team, which has no journal or approvals of its own."""
 
-    def __init__(self, spec: RunSpec, worker: Worker, pacer: Pacer, runner: Runner | None) -> None:
+    def __init__(
+        self, spec: RunSpec, executor: Executor, pacer: Pacer, runner: Runner | None
+    ) -> None:
         self.spec = spec
-        self._worker = worker
-        budgets = {"budget_tokens": spec.budget_tokens, "budget_usd": spec.budget_usd}
-        allowances = {name: Allowance(name, limit) for name, limit in budgets.items() if limit}
-        self._shared = Shared(allowances, pacer, Approvals(spec))
+        self._executor = executor
+        limits = {"budget_tokens": spec.budget_tokens, "budget_usd": spec.budget_usd}
+        budgets = {name: RunBudget(name, limit) for name, limit in limits.items() if limit}
+        self._shared = Shared(budgets, pacer, Approvals(spec))
         if runner and runner.spec.approve and not spec.replay:
             self._shared.approvals.check_somebody_can_decide()
         self._resuming: Resuming | None = None
@@ -82,7 +84,7 @@ class Run:
             if journal:
                 await journal.close()
         finally:
-            await self._worker.close()
+            await self._executor.close()
 
     async def _ready_for(self, job: Job) -> None:
         self._shared_prompt = job.instructions
@@ -93,7 +95,7 @@ class Run:
     async def _open(self) -> "StepJournal":
         assert self._resuming is not None
         journal = self._shared.journal = await self._resuming.open(
-            self._worker, self._shared_prompt
+            self._executor, self._shared_prompt
         )
         self._shared.count_earlier(journal.identity, journal.spent)
         return journal
@@ -111,13 +113,13 @@ class Run:
     async def _work(self, job: Job, match: "Match | None") -> Outcome:
         journal_id = 0
         if self._resuming and match:
-            journal_id, job.past = self._resuming.journal.begin(match.key, job, match.entry)
+            journal_id, job.recording = self._resuming.journal.begin(match.key, job, match.entry)
         supervisor = ItemSupervisor(self._shared, job, journal_id)
         try:
             async with job.conversation.turn if job.conversation else contextlib.nullcontext():
                 exchanges = len(job.conversation.exchanges) if job.conversation else 0
                 await supervisor.admit()
-                outcome = await self._worker.run(job, supervisor)
+                outcome = await self._executor.run(job, supervisor)
                 if self._resuming:
                     await self._resuming.end(journal_id, job, outcome, exchanges)
         finally:

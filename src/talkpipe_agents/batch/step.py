@@ -12,7 +12,7 @@ from talkpipe_agents.batch.progress import Progress
 from talkpipe_agents.batch.run import Run, error_for
 from talkpipe_agents.batch.window import Slot, Window
 from talkpipe_agents.core.errors import ApprovalError, BudgetError, ItemError, ProviderError
-from talkpipe_agents.core.job import Caller, Job, Worker
+from talkpipe_agents.core.job import Caller, Executor, Job
 from talkpipe_agents.core.loop import closers
 from talkpipe_agents.core.outcome import ENDS_THE_RUN, Outcome, Stop
 from talkpipe_agents.core.spec import RunSpec
@@ -33,7 +33,7 @@ class Step:
         spec: RunSpec,
         fields: Fields,
         job_for: Callable[[Any, Any], Job],
-        new_work: Callable[[], tuple[Worker, Runner | None]],
+        new_work: Callable[[], tuple[Executor, Runner | None]],
         kind: str = "llmAgent",
     ) -> None:
         fields.check(spec.on_error)
@@ -50,8 +50,8 @@ class Step:
         self._single_items = 0
 
     def new_run(self) -> Run:
-        worker, runner = self._new_work()
-        return Run(self.spec, worker, self._pacer, runner)
+        executor, runner = self._new_work()
+        return Run(self.spec, executor, self._pacer, runner)
 
     async def one(self, job: Job, keep_open: bool = False) -> Outcome:
         """Single items all share one run, so that a loop of them cannot get round its budget."""

@@ -5,12 +5,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from talkpipe_agents.batch.allowance import Allowance, Share
 from talkpipe_agents.batch.approvals import Approvals
+from talkpipe_agents.batch.budget import Hold, RunBudget
 from talkpipe_agents.batch.pacer import Pacer
 from talkpipe_agents.core.events import ToolCalled
 from talkpipe_agents.core.job import Job, Spent
-from talkpipe_agents.core.past import CallRecord
+from talkpipe_agents.core.recording import CallRecord
 from talkpipe_agents.core.reply import Reply, Usage
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class Shared:
-    allowances: dict[str, Allowance]
+    budgets: dict[str, RunBudget]
     pacer: Pacer
     approvals: Approvals
     journal: "StepJournal | None" = None
@@ -29,8 +29,8 @@ class Shared:
         # A journal may be opened again, by when we have seen the rest of its spending ourselves.
         if step not in self._counted:
             self._counted.add(step)
-            for name, allowance in self.allowances.items():
-                allowance.resume(*spent[name])
+            for name, budget in self.budgets.items():
+                budget.resume(*spent[name])
 
 
 class ItemSupervisor:
@@ -38,21 +38,21 @@ class ItemSupervisor:
         self._shared = shared
         self._job = job
         self._journal_id = journal_id
-        self._shares = [(allowance, Share()) for allowance in shared.allowances.values()]
+        self._holds = [(budget, Hold()) for budget in shared.budgets.values()]
         self._outer = job.caller.supervisor if job.caller else None
-        self.counts_dollars = "budget_usd" in shared.allowances or bool(
+        self.counts_dollars = "budget_usd" in shared.budgets or bool(
             self._outer and self._outer.counts_dollars
         )
 
     async def admit(self) -> None:
-        for allowance, share in self._shares:
-            await allowance.admit(share)
+        for budget, hold in self._holds:
+            await budget.admit(hold)
 
     async def reserve(self, estimate: Usage) -> Any:
-        ticket: dict[str, Any] = {"prompt": estimate.input_tokens, "shares": []}
+        ticket: dict[str, Any] = {"prompt": estimate.input_tokens, "holds": []}
         try:
-            for allowance, _ in self._shares:
-                ticket["shares"].append(await allowance.reserve(estimate))
+            for budget, _ in self._holds:
+                ticket["holds"].append(await budget.reserve(estimate))
             ticket["paced"] = await self._shared.pacer.wait(estimate.input_tokens)
             if self._outer:
                 ticket["outer"] = await self._outer.reserve(estimate)
@@ -63,8 +63,8 @@ class ItemSupervisor:
 
     async def settle(self, ticket: Any, usage: Usage | None, pause: float = 0) -> None:
         shared = self._shared
-        for (allowance, share), reserved in zip(self._shares, ticket["shares"], strict=False):
-            allowance.settle(share, reserved, usage)
+        for (budget, hold), reserved in zip(self._holds, ticket["holds"], strict=False):
+            budget.settle(hold, reserved, usage)
         if "paced" in ticket:
             used = usage.total_tokens if usage else None
             shared.pacer.settle(ticket["prompt"], ticket["paced"], used)
@@ -84,14 +84,14 @@ class ItemSupervisor:
             self._outer.count_earlier(step, spent)
 
     async def note_reply(self, reply: Reply) -> None:
-        assert self._job.past is not None
-        self._job.past.replies.append(reply)
+        assert self._job.recording is not None
+        self._job.recording.replies.append(reply)
         if journal := self._shared.journal:
-            journal.note_reply(self._journal_id, len(self._job.past.replies), reply)
+            journal.note_reply(self._journal_id, len(self._job.recording.replies), reply)
 
     async def note_call(self, call: CallRecord) -> None:
-        assert self._job.past is not None
-        calls, journal = self._job.past.calls, self._shared.journal
+        assert self._job.recording is not None
+        calls, journal = self._job.recording.calls, self._shared.journal
         before, calls[call.turn, call.number] = calls.get((call.turn, call.number)), call
         if journal:
             journal.note_call(self._journal_id, call)
@@ -104,5 +104,5 @@ class ItemSupervisor:
                     raise
 
     def release(self) -> None:
-        for allowance, share in self._shares:
-            allowance.release(share)
+        for budget, hold in self._holds:
+            budget.release(hold)

@@ -11,7 +11,7 @@ from talkpipe.util.config import load_module_file, load_script
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import as_text, one_line, printable
-from talkpipe_agents.segments.explain import explain_script
+from talkpipe_agents.explain import explain_script
 
 _FORMAT = 1
 _SETTINGS = (

@@ -6,13 +6,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from talkpipe_agents.core.budget import Budget
 from talkpipe_agents.core.deadline import Deadline
 from talkpipe_agents.core.events import Listener, ToolCalled
 from talkpipe_agents.core.outcome import Outcome
-from talkpipe_agents.core.past import CallRecord, Past
+from talkpipe_agents.core.recording import CallRecord, Recording
 from talkpipe_agents.core.reply import Reply, Usage
 from talkpipe_agents.core.text import as_text
+from talkpipe_agents.core.usage import ItemUsage
 
 # For each budget, the total and the largest call.
 Spent = dict[str, tuple[float, float]]
@@ -53,7 +53,7 @@ class Supervisor(Protocol):
         """What a team's journalled member has spent in earlier runs."""
 
     async def note_reply(self, reply: Reply) -> None:
-        """This and `note_call` are only for a job that has a `past`."""
+        """This and `note_call` are only for a job that has a `recording`."""
 
     async def note_call(self, call: CallRecord) -> None:
         """For a write that is about to start, returns once the record is safe."""
@@ -63,13 +63,13 @@ class Supervisor(Protocol):
 class Caller:
     """The item on whose behalf a nested agent works, and whose bounds it is held to."""
 
-    budget: Budget
+    usage: ItemUsage
     supervisor: Supervisor
     deadline: Deadline
     listeners: tuple[Listener, ...] = ()
     is_tool: bool = True
     """False for a team, which passes a capped member's text on with the cap's name."""
-    past: Past | None = None
+    recording: Recording | None = None
     """For the agent that the tool is, where its caller can be resumed."""
     failure: Exception | None = None
     """What a nested step raised. talkpipe's `threaded` and named forks would swallow it."""
@@ -94,7 +94,7 @@ class Job:
     """The agent's name in the team that it works for, which also sets the next two."""
     instructions: str = ""
     answers: Mapping[str, Any] | None = None
-    past: Past | None = None
+    recording: Recording | None = None
     payload: Any = None
     """In place of a prompt, for a worker that is no single agent."""
 
@@ -108,7 +108,7 @@ class Job:
         return f"{self.instructions}\n\n{prompt}" if self.instructions else prompt
 
 
-class Worker(Protocol):
+class Executor(Protocol):
     """Does the jobs of one run."""
 
     async def run(self, job: Job, supervisor: Supervisor) -> Outcome: ...

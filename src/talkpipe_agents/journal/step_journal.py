@@ -11,7 +11,7 @@ from filelock import Timeout
 from talkpipe_agents.core.errors import StoreError
 from talkpipe_agents.core.job import Job
 from talkpipe_agents.core.outcome import Outcome, ToolResult
-from talkpipe_agents.core.past import CallRecord, Past
+from talkpipe_agents.core.recording import CallRecord, Recording
 from talkpipe_agents.core.reply import Reply, Usage
 from talkpipe_agents.core.secrets import scrub
 from talkpipe_agents.journal.database import Database
@@ -103,9 +103,9 @@ class StepJournal:
             "AND id IN (SELECT item FROM calls WHERE step = ?1 AND wrote)"
         )
 
-    def begin(self, key: str, job: Job, entry: Entry | None) -> tuple[int, Past]:
+    def begin(self, key: str, job: Job, entry: Entry | None) -> tuple[int, Recording]:
         """The item's id, and what it has done so far."""
-        past = Past(reviewable=True)
+        recording = Recording(reviewable=True)
         self._writer.items_in_flight += 1
         if entry is None:
             self._last_id += 1
@@ -120,13 +120,13 @@ class StepJournal:
                     stored(job.bound),
                 ],
             )
-            return self._last_id, past
+            return self._last_id, recording
         query = (
             "SELECT turn, number, tool, arguments, state, wrote, result FROM calls "
             "WHERE step = ? AND item = ?"
         )
         for turn, number, tool, arguments, state, wrote, result in self._rows(query, entry.id):
-            past.calls[turn, number] = CallRecord(
+            recording.calls[turn, number] = CallRecord(
                 turn,
                 number,
                 tool,
@@ -136,11 +136,11 @@ class StepJournal:
                 result and restored(result),
             )
         query = "SELECT reply FROM replies WHERE step = ? AND item = ? ORDER BY turn"
-        past.replies = [
+        recording.replies = [
             Reply.from_fields(restored(text)) for (text,) in self._rows(query, entry.id)
         ]
-        to_run = [call.arguments for reply in past.replies for call in reply.calls]
-        to_run += (call.result for call in past.calls.values() if call.state == "paused")
+        to_run = [call.arguments for reply in recording.replies for call in reply.calls]
+        to_run += (call.result for call in recording.calls.values() if call.state == "paused")
         if TAG_START in str(to_run):
             raise StoreError(
                 f"Item {job.position} cannot resume: its recorded calls hold a credential that is "
@@ -148,8 +148,8 @@ class StepJournal:
             )
         if entry.state == "failed":
             # What came after its last tool call led to the failure, so the model gets another go.
-            kept = max((turn for turn, _ in past.calls), default=0)
-            del past.replies[kept:]
+            kept = max((turn for turn, _ in recording.calls), default=0)
+            del recording.replies[kept:]
             self._writer.queue(
                 "DELETE FROM replies WHERE step = ? AND item = ? AND turn > ?",
                 [self._step, entry.id, kept],
@@ -159,7 +159,7 @@ class StepJournal:
             "WHERE step = ? AND id = ?",
             [job.position, self._step, entry.id],
         )
-        return entry.id, past
+        return entry.id, recording
 
     def note_usage(self, usage: Usage) -> None:
         self._writer.queue(

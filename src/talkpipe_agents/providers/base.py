@@ -10,7 +10,7 @@ from strands.types.content import Messages
 from strands.types.tools import ToolSpec
 
 from talkpipe_agents.core.reply import Finish, Reply
-from talkpipe_agents.providers.faults import incomplete
+from talkpipe_agents.providers.errors import incomplete
 
 _BYTES_PER_TOKEN = 4
 # Strands' stop reasons, which are Anthropic's and a few more. With any other a reply is not whole.
@@ -52,10 +52,10 @@ class Provider(Protocol):
     """Whether it always honours `output_schema`, so that no answer tool is needed."""
 
     async def complete(self, request: Request) -> Reply:
-        """One try. Raises `ModelFault` unless the whole reply arrived."""
+        """One try. Raises `ModelError` unless the whole reply arrived."""
 
 
-class Reading(ABC):
+class Decoder(ABC):
     """Puts one reply together from the documents that carry it, streamed or not."""
 
     def __init__(self, on_text: Callable[[str], None] | None) -> None:

@@ -11,7 +11,7 @@ from strands.models.litellm import LiteLLMModel
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import one_line
-from talkpipe_agents.providers.faults import ModelFault, classify
+from talkpipe_agents.providers.errors import ModelError, classify
 from talkpipe_agents.providers.strands_model import StrandsProvider, causes_of
 
 
@@ -32,7 +32,7 @@ class LiteLLMProvider(StrandsProvider):
         adapter = LiteLLMModel(model_id=model, params={**params, **no_retries})
         super().__init__(adapter, f"LiteLLM model '{model}'")
 
-    def fault(self, error: BaseException) -> ModelFault:
+    def fault(self, error: BaseException) -> ModelError:
         fault = super().fault(error)
         causes = causes_of(error)
         variable = self._backend.upper().removesuffix("_CHAT")
@@ -41,14 +41,14 @@ class LiteLLMProvider(StrandsProvider):
                 filter(None, (os.environ.get(f"{variable}_{end}") for end in _URL_VARIABLES)),
                 "its default URL",
             )
-            return ModelFault(
+            return ModelError(
                 "no_server",
                 f"Cannot reach the model server at {one_line(url)}. "
                 f"Start it, or set {variable}_API_BASE to its URL.",
             )
         detail = " ".join(str(error).split())
         if "Missing credentials" in detail or "api_key client option" in detail:
-            return ModelFault("bad_key", f"No key is set. Run `export {variable}_API_KEY=...`.")
+            return ModelError("bad_key", f"No key is set. Run `export {variable}_API_KEY=...`.")
         # LiteLLM keeps the server's headers beside the response that it makes up.
         for cause in causes:
             if headers := getattr(cause, "litellm_response_headers", None):

@@ -17,8 +17,8 @@ from talkpipe_agents.core.errors import AgentError
 from talkpipe_agents.core.loop import postpone
 from talkpipe_agents.core.reply import Reply, ToolCall, Usage
 from talkpipe_agents.core.text import describe, one_line
-from talkpipe_agents.providers.base import FINISHES, Reading, Request
-from talkpipe_agents.providers.faults import ModelFault, classify, incomplete, overflow, silent
+from talkpipe_agents.providers.base import FINISHES, Decoder, Request
+from talkpipe_agents.providers.errors import ModelError, classify, incomplete, overflow, silent
 
 
 class StrandsProvider:
@@ -28,7 +28,7 @@ class StrandsProvider:
         self._name = name
 
     async def complete(self, request: Request) -> Reply:
-        reading = _EventReading(request.on_text)
+        reading = _EventDecoder(request.on_text)
         extra: dict[str, Any] = {}
         if self.constrains_output:
             extra["output_schema"] = request.output_schema
@@ -47,19 +47,19 @@ class StrandsProvider:
                         reading.receive(cast(dict[str, Any], event))
         except TimeoutError:
             raise silent(request.timeout) from None
-        except (AgentError, ModelFault):
+        except (AgentError, ModelError):
             raise
         except Exception as error:
             raise self.fault(error) from None
         return reading.result()
 
-    def fault(self, error: BaseException) -> ModelFault:
+    def fault(self, error: BaseException) -> ModelError:
         detail = " ".join(describe(error).split())
         if isinstance(error, ContextWindowOverflowException):
             return overflow(one_line(detail))
         causes = causes_of(error)
         if any(isinstance(c, ConnectionRefusedError | httpx.ConnectError) for c in causes):
-            return ModelFault(
+            return ModelError(
                 "no_server",
                 f"Cannot reach the server of {self._name} ({one_line(detail)}). "
                 "Start it, or check its URL.",
@@ -72,7 +72,7 @@ class StrandsProvider:
             return classify(status or 429, detail, self._name, next(filter(None, found), None))
         if isinstance(error, RetryableModelException | ConnectionError | httpx.TransportError):
             return incomplete(one_line(detail))
-        return ModelFault("model_error", f"{self._name} failed: {one_line(detail)}.")
+        return ModelError("model_error", f"{self._name} failed: {one_line(detail)}.")
 
 
 def causes_of(error: BaseException | None) -> list[BaseException]:
@@ -83,7 +83,7 @@ def causes_of(error: BaseException | None) -> list[BaseException]:
     return causes
 
 
-class _EventReading(Reading):
+class _EventDecoder(Decoder):
     """Reads the events itself, because Strands would turn broken arguments into `{}`."""
 
     def receive(self, document: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.loop import closers, postpone
 from talkpipe_agents.core.secrets import is_secret_name, remember_secret
 from talkpipe_agents.core.text import describe, one_line
-from talkpipe_agents.providers.faults import ModelFault, classify, incomplete, silent
+from talkpipe_agents.providers.errors import ModelError, classify, incomplete, silent
 
 Json = dict[str, Any]
 
@@ -132,7 +132,7 @@ class Server:
 
     def fault(
         self, status: int | None, detail: str, headers: Mapping[str, str] | None = None
-    ) -> ModelFault:
+    ) -> ModelError:
         detail = " ".join(detail.split())
         return classify(status, detail, self.name, headers, self._key_variable, self._no_model_fix)
 
@@ -148,16 +148,16 @@ class Server:
             raise self.fault(None, json.dumps(parsed.get("error") or parsed))
         return parsed
 
-    def _network_fault(self, error: Exception, timeout: float | None) -> ModelFault:
+    def _network_fault(self, error: Exception, timeout: float | None) -> ModelError:
         if isinstance(error, _CANNOT_CONNECT):
             route = " through the proxy" if self._proxy else ""
             cause = getattr(error, "os_error", None) or type(error).__name__
             if getattr(cause, "errno", None) == errno.EMFILE:
-                return ModelFault(
+                return ModelError(
                     "no_server",
                     "This process is out of sockets. Lower `concurrency`, or raise `ulimit -n`.",
                 )
-            return ModelFault(
+            return ModelError(
                 "no_server",
                 f"Cannot reach the model server at {self.name}{route} ({one_line(str(cause))}). "
                 f"Start it, or set {self._url_variable} to its URL.",
@@ -170,7 +170,7 @@ class Server:
 async def _next_chunk(response: aiohttp.ClientResponse) -> bytes:
     chunk = await response.content.readany()
     if response.content.total_bytes > _MOST_REPLY_BYTES:
-        raise ModelFault("truncated", "The model's reply passed 64 MB. Set `max_tokens`.")
+        raise ModelError("truncated", "The model's reply passed 64 MB. Set `max_tokens`.")
     return chunk
 
 

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 
-from talkpipe_agents.core.budget import Budget
 from talkpipe_agents.core.deadline import Deadline
 from talkpipe_agents.core.errors import ItemError, SetupError, ToolError
 from talkpipe_agents.core.job import Caller, current_caller
 from talkpipe_agents.core.outcome import ENDS_THE_RUN, Stop
-from talkpipe_agents.core.past import Past
+from talkpipe_agents.core.recording import Recording
 from talkpipe_agents.core.text import as_text, describe
+from talkpipe_agents.core.usage import ItemUsage
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.tools.tool import Arguments, NoReply, Tool
 
@@ -18,15 +18,15 @@ _GRACE_SECONDS = 5.0
 
 
 async def execute(
-    item: Item, tool: Tool, arguments: Arguments, nested: Budget, past: Past | None
+    item: Item, tool: Tool, arguments: Arguments, nested: ItemUsage, recording: Recording | None
 ) -> str:
     """The result's text. `nested` counts what any agents inside the tool use.
 
-    `past` is for a tool that is an agent, which can go on from it in a later run.
+    `recording` is for a tool that is an agent, which can go on from it in a later run.
     """
     seconds = item.limits.tool_timeout
     deadline = Deadline(seconds, item.deadline)
-    caller = Caller(nested, item.supervisor, deadline, past=past)
+    caller = Caller(nested, item.supervisor, deadline, recording=recording)
     # A task of its own lets us walk away from a tool that ignores being cancelled.
     ending: asyncio.Future[None] = asyncio.get_running_loop().create_future()
     task = asyncio.create_task(_attempt(tool, arguments, item, caller, ending))
@@ -37,7 +37,7 @@ async def execute(
     except TimeoutError:
         raise NoReply(f"{tool.name} timed out after {seconds:g} s.") from None
     except asyncio.CancelledError:
-        is_recorded = item.job.past and item.job.past.reviewable and not tool.read_only
+        is_recorded = item.job.recording and item.job.recording.reviewable and not tool.read_only
         if not is_recorded or item.deadline.expired:
             raise
         if not (await asyncio.wait([task], timeout=_GRACE_SECONDS))[0] or nested.turns:
@@ -55,9 +55,9 @@ async def execute(
     if isinstance(result, ItemError) and (inner := result.outcome):
         if inner.stop_reason in ENDS_THE_RUN:
             raise Stop(inner.stop_reason, inner.error or "")
-        if inner.capped and (tool.read_only or past):
+        if inner.capped and (tool.read_only or recording):
             # If the cap was this item's own, the call can run again once that is raised.
-            item.budget.check(inner.stop_reason)
+            item.usage.check(inner.stop_reason)
     raise result if isinstance(result, ToolError) else ToolError(describe(result))
 
 

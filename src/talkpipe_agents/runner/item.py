@@ -8,13 +8,13 @@ from typing import Any
 from strands.types.content import Messages, Role
 from strands.types.tools import ToolSpec
 
-from talkpipe_agents.core.budget import Budget
 from talkpipe_agents.core.deadline import Deadline
 from talkpipe_agents.core.events import Event
 from talkpipe_agents.core.job import Job, Supervisor
 from talkpipe_agents.core.outcome import Stop, ToolResult
-from talkpipe_agents.core.past import CallRecord
+from talkpipe_agents.core.recording import CallRecord
 from talkpipe_agents.core.spec import AgentSpec
+from talkpipe_agents.core.usage import ItemUsage
 from talkpipe_agents.runner.logs import notify, with_logging
 from talkpipe_agents.tools.binding import Bound
 from talkpipe_agents.tools.tool import ToolScope
@@ -39,7 +39,7 @@ class Item:
         self.name = job.member or spec.name
         self.limits = spec.limits
         self.supervisor = supervisor
-        self.budget = Budget(spec.limits, caller.budget if caller else None)
+        self.usage = ItemUsage(spec.limits, caller.usage if caller else None)
         self.deadline = Deadline(spec.limits.item_timeout, caller.deadline if caller else None)
         self.scope = scope
         self.scope.notes = list(earlier.notes if earlier else ())

@@ -11,7 +11,7 @@ from talkpipe_agents.core.reply import Reply, Usage
 from talkpipe_agents.core.spec import AgentSpec
 from talkpipe_agents.core.text import as_text, well_formed
 from talkpipe_agents.providers.base import Provider, Request, estimate_tokens
-from talkpipe_agents.providers.faults import ModelFault
+from talkpipe_agents.providers.errors import ModelError
 from talkpipe_agents.providers.prices import Prices
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.runner.replies import VisibleText, split_reasoning
@@ -31,27 +31,27 @@ class ModelGate:
 
     async def ask(self, item: Item, request: Request) -> Reply:
         """One turn: a whole reply with its reasoning set apart, or `Stop`."""
-        item.budget.take_turn()
-        past = item.job.past
-        if past and item.replies < len(past.replies):
-            reply = past.replies[item.replies]
+        item.usage.take_turn()
+        recording = item.job.recording
+        if recording and item.replies < len(recording.replies):
+            reply = recording.replies[item.replies]
             item.replies += 1
-            item.budget.charge(reply.usage)
+            item.usage.charge(reply.usage)
             return reply
         try:
             reply = await self._ask_within_window(item, request)
         except Stop as stop:
             if stop.reason == "budget":
-                item.budget.return_turn()
+                item.usage.return_turn()
             raise
         item.replies += 1
-        item.budget.charge(reply.usage)
+        item.usage.charge(reply.usage)
         item.emit(events.ModelReplied, reply.usage)
         thoughts, reply.text = split_reasoning(reply.text)
         reply.reasoning += thoughts
         if reply.reasoning:
             item.emit(events.Reasoning, reply.reasoning)
-        if past:
+        if recording:
             await item.supervisor.note_reply(reply)
         return reply
 
@@ -64,8 +64,8 @@ class ModelGate:
                 reply = await self._ask_until_whole(item, request)
                 if reply.finish != "context_overflow" or not item.history:
                     return reply
-                item.budget.charge(reply.usage)
-            except ModelFault as fault:
+                item.usage.charge(reply.usage)
+            except ModelError as fault:
                 if fault.reason != "context_overflow" or not item.history:
                     raise
             # A quarter at a time leaves room, so that the next question does not overflow again.
@@ -82,11 +82,11 @@ class ModelGate:
             backoff = _FIRST_BACKOFF * 2 ** min(self._limits.retries - tries_left, 10)
             try:
                 return await self._try(item, request, min(backoff, _LONGEST_BACKOFF))
-            except ModelFault as fault:
+            except ModelError as fault:
                 self._is_slow |= fault.reason == "timeout"
                 # A server that never answered is a set-up mistake; one that did may be restarting.
                 restarting = fault.reason == "no_server" and self._has_answered
-                if not (tries_left and (fault.passing or restarting)):
+                if not (tries_left and (fault.transient or restarting)):
                     raise
                 tries_left -= 1
                 item.emit(events.ModelRetry, fault.reason, fault.wait)
@@ -105,10 +105,10 @@ class ModelGate:
             usage = _filled_in(reply, estimate)
             usage.cost_usd = await self.prices.cost(usage)
             return reply
-        except ModelFault as fault:
+        except ModelError as fault:
             if usage := fault.usage:
                 usage.cost_usd = await self.prices.cost(usage)
-                item.budget.charge(usage)
+                item.usage.charge(usage)
             if fault.retry_after is None:
                 fault.wait = backoff * random.uniform(0.5, 1)
             else:

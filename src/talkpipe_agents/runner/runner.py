@@ -16,11 +16,11 @@ from talkpipe_agents.core.secrets import remember_environment_secrets, remember_
 from talkpipe_agents.core.spec import AgentSpec
 from talkpipe_agents.providers.prices import Prices
 from talkpipe_agents.providers.registry import source_for
+from talkpipe_agents.runner.fingerprint import tool_digests
 from talkpipe_agents.runner.grants import Grants, held_tools
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.runner.model_gate import ModelGate
 from talkpipe_agents.runner.offers import Offers
-from talkpipe_agents.runner.shape import tool_digests
 from talkpipe_agents.runner.strands_loop import AgentLoop, blank_agent
 from talkpipe_agents.runner.turns import Turns, invalid_output
 from talkpipe_agents.tools.sources.granting import granted
@@ -52,11 +52,11 @@ class Runner:
         self.source = source_for(spec)
         self.grants = Grants(spec, script_tools)
         self._model_gate = Once(self._open_model)
-        self._shared = None if self.grants.sources else Session(self)
+        self._shared = None if self.grants.sources else LocalExecutor(self)
 
-    def session(self) -> "Session":
+    def executor(self) -> "LocalExecutor":
         """Tool sources belong to one run. Without any, every run can share one session."""
-        return self._shared or Session(self)
+        return self._shared or LocalExecutor(self)
 
     async def prepare(self, outside_tools: list[Tool]) -> _Ready:
         spec, grants = self.spec, self.grants
@@ -77,7 +77,7 @@ class Runner:
         return ModelGate(self.spec, provider, Prices(self.spec, self.source.free))
 
 
-class Session:
+class LocalExecutor:
     """A runner with its tool sources open, from the first item of a run until `close`."""
 
     def __init__(self, runner: Runner) -> None:
@@ -144,7 +144,7 @@ def _outcome(item: Item, typed: bool, seconds: float) -> Outcome:
         seconds=seconds,
         item=item.job.position,
         agent=item.name,
-        **item.budget.totals(),
+        **item.usage.totals(),
     )
 
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from talkpipe_agents.core import events
-from talkpipe_agents.core.budget import Budget
 from talkpipe_agents.core.errors import AgentError, ToolError
 from talkpipe_agents.core.outcome import Stop, ToolResult
-from talkpipe_agents.core.past import CallRecord
+from talkpipe_agents.core.recording import CallRecord
 from talkpipe_agents.core.reply import ToolCall
 from talkpipe_agents.core.secrets import scrub
 from talkpipe_agents.core.spec import NO_LIMITS
 from talkpipe_agents.core.text import as_text, describe, listing, one_line
-from talkpipe_agents.runner import clearance
+from talkpipe_agents.core.usage import ItemUsage
+from talkpipe_agents.runner import permission
 from talkpipe_agents.runner.execution import execute
 from talkpipe_agents.runner.item import Item, PlannedCall
 from talkpipe_agents.tools.schemas import parse_json
@@ -43,13 +43,13 @@ class ToolGate:
                 f"The tools are: {listing(item.offered)}."
             )
         try:
-            item.budget.take_tool_call()
+            item.usage.take_tool_call()
         except Stop as cap:
             item.end(cap)
             planned.refusal = "Not run: the limit on tool calls is reached."
         else:
-            past = item.job.past
-            recorded = past.calls.get((item.replies, number)) if past else None
+            recording = item.job.recording
+            recorded = recording.calls.get((item.replies, number)) if recording else None
             fresh = CallRecord(item.replies, number, call.name, planned.arguments)
             planned.record = replace(recorded) if recorded else fresh
         return planned
@@ -59,7 +59,7 @@ class ToolGate:
         if record and _is_over(record, tool):
             return _played_back(item, planned, record)
         item.emit(events.ToolCalled, planned.name, planned.arguments)
-        started, nested = time.perf_counter(), Budget(NO_LIMITS, item.budget)
+        started, nested = time.perf_counter(), ItemUsage(NO_LIMITS, item.usage)
         failed = True
         try:
             text, failed = await self._checked_call(item, planned, nested), False
@@ -79,22 +79,22 @@ class ToolGate:
         result = ToolResult(planned.name, planned.arguments, **fields)
         item.results.append(result)
         item.emit(events.ToolFinished, result)
-        if record and item.job.past:
+        if record and item.job.recording:
             record.result = fields | {"nested": nested.totals()} if nested.turns else fields
             if record.state not in ("denied", "not_repeated"):
                 record.state = "finished"
             try:
-                await clearance.note(item, record)
+                await permission.note(item, record)
             except AgentError as error:
                 item.end(error)
         if item.was_cancelled:
             raise asyncio.CancelledError
         return result
 
-    async def _checked_call(self, item: Item, planned: PlannedCall, nested: Budget) -> str:
+    async def _checked_call(self, item: Item, planned: PlannedCall, nested: ItemUsage) -> str:
         record = planned.record
         if record and record.state:
-            await clearance.refuse_if_settled(item, record)
+            await permission.refuse_if_settled(item, record)
         if planned.refusal or record is None:
             raise ToolError(planned.refusal)
         tool = self._toolbox.tools[planned.name]
@@ -108,20 +108,20 @@ class ToolGate:
         # Taking `approve` out of the script decides nothing about a call that already waits.
         is_held = tool.name in self._held or record.state == "waiting"
         if is_held and tool.name not in item.barred:
-            await clearance.get_approval(item, record)
+            await permission.get_approval(item, record)
         if len(item.planned) > _MOST_AT_ONCE:
             item.slots = item.slots or asyncio.Semaphore(_MOST_AT_ONCE)
         async with item.slots or contextlib.nullcontext():
-            inner = await clearance.begin(item, tool, record)
+            inner = await permission.begin(item, tool, record)
             try:
                 return await execute(item, tool, arguments, nested, inner)
             except (Stop, asyncio.CancelledError):
-                await clearance.pause(item, record, inner)
+                await permission.pause(item, record, inner)
                 raise
             except NoReply as error:
                 if tool.read_only:
                     raise
-                raise await clearance.unknown_result(item, record, str(error)) from None
+                raise await permission.unknown_result(item, record, str(error)) from None
 
     def _how_to_call(self, name: str, problem: str) -> str:
         if name not in self._toolbox.tools:
@@ -137,7 +137,7 @@ def _is_over(record: CallRecord, tool: Tool | None) -> bool:
 def _played_back(item: Item, planned: PlannedCall, record: CallRecord) -> ToolResult:
     fields = dict(record.result or {})
     if nested := fields.pop("nested", None):
-        item.budget.add(nested)
+        item.usage.add(nested)
     if record.state == "not_repeated":
         item.barred.add(record.tool)
     item.results.append(ToolResult(planned.name, planned.arguments, **fields))

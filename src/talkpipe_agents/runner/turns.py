@@ -11,7 +11,7 @@ from talkpipe_agents.core.outcome import Stop
 from talkpipe_agents.core.reply import Reply, ToolCall
 from talkpipe_agents.core.text import as_text, listing, one_line
 from talkpipe_agents.providers.base import Request
-from talkpipe_agents.providers.faults import overflow
+from talkpipe_agents.providers.errors import overflow
 from talkpipe_agents.runner.item import Item, PlannedCall
 from talkpipe_agents.runner.replies import is_written_call
 from talkpipe_agents.runner.tool_gate import ToolGate, parse_arguments

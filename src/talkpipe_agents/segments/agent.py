@@ -14,10 +14,10 @@ from talkpipe_agents.batch.fields import Fields, prompt_of, required
 from talkpipe_agents.batch.settings import agent_spec, check_together
 from talkpipe_agents.batch.step import Step
 from talkpipe_agents.core.errors import missing_extra
-from talkpipe_agents.core.job import Conversation, Job, Worker
+from talkpipe_agents.core.job import Conversation, Executor, Job
 from talkpipe_agents.core.spec import Limits, RunSpec
+from talkpipe_agents.runner.fingerprint import fingerprint_of
 from talkpipe_agents.runner.runner import Runner
-from talkpipe_agents.runner.shape import shape_of
 from talkpipe_agents.segments import scripts
 from talkpipe_agents.segments.bounded import BoundedStep
 from talkpipe_agents.segments.operators import Deps
@@ -107,7 +107,7 @@ class LLMAgent(BoundedStep[Deps]):
         tool_timeout: Annotated[float, "Seconds for one tool call."] = _LIMITS.tool_timeout,
         item_timeout: Annotated[float, "Seconds for a whole item."] = 0,
         retries: Annotated[
-            int, "Further tries of a model call after a passing fault."
+            int, "Further tries of a model call after a transient error."
         ] = _LIMITS.retries,
         concurrency: Annotated[int, "Items in flight. Output keeps input order."] = 1,
         on_error: Annotated[str, "What a failed item does: 'raise', 'skip' or 'keep'."] = "raise",
@@ -136,7 +136,7 @@ class LLMAgent(BoundedStep[Deps]):
             Callable[..., object] | None, "Decides on those calls in code (Python only)."
         ] = None,
         cluster: Annotated[str | None, "Run on Ray: 'local', 'auto' or a Ray address."] = None,
-        workers: Annotated[int, "Worker processes on Ray. Default: one for each CPU."] = 0,
+        workers: Annotated[int, "Executor processes on Ray. Default: one for each CPU."] = 0,
         on_event: Annotated[
             Callable[[Any], object] | None, "Gets each event (Python only)."
         ] = None,
@@ -177,7 +177,7 @@ class LLMAgent(BoundedStep[Deps]):
         return not (self.links or grants.patterns) and all(tool.read_only for tool in grants.tools)
 
     def shape(self) -> Any:
-        return shape_of(self.spec, self.runner.grants)
+        return fingerprint_of(self.spec, self.runner.grants)
 
     def _job_for(self, item: Any, subject: Any) -> Job:
         return Job(
@@ -186,15 +186,15 @@ class LLMAgent(BoundedStep[Deps]):
             conversation=self._conversation,
         )
 
-    def _new_work(self) -> tuple[Worker, Runner]:
+    def _new_work(self) -> tuple[Executor, Runner]:
         runner = self.runner
         if not self.step.spec.cluster or self.step.spec.replay:
-            return runner.session(), runner
+            return runner.executor(), runner
         if importlib.util.find_spec("ray") is None:
             raise missing_extra("ray", "`cluster`")
-        from talkpipe_agents.batch.cluster.pool import Pool
+        from talkpipe_agents.batch.cluster.executor import RayExecutor
 
-        return Pool(self.step.spec, runner), runner
+        return RayExecutor(self.step.spec, runner), runner
 
     @property
     def runner(self) -> Runner:

@@ -1,6 +1,7 @@
 """What an agent and a team have in common: each item ends in an `Outcome`."""
 
 import asyncio
+import pkgutil
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
@@ -43,9 +44,9 @@ class BoundedStep(Composable[Deps]):
 
     def explain(self) -> dict[str, Any]:
         """What this step can reach, and its worst case per item, as `explain --json` gives them."""
-        from talkpipe_agents.segments.explain import explain_step
-
-        return explain_step(self)
+        # Found by name: `explain` is the layer above, as it makes steps out of scripts.
+        entry: dict[str, Any] = pkgutil.resolve_name("talkpipe_agents.explain:explain_step")(self)
+        return entry
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
         """This step as another agent's tool, with one argument, `text`, on the caller's budget."""
@@ -54,7 +55,7 @@ class BoundedStep(Composable[Deps]):
         async def ask(text: str) -> Any:
             item = {field: text} if field not in (None, "_") else text
             job = self._job(item)
-            job.past = job.caller.past if job.caller else None
+            job.recording = job.caller.recording if job.caller else None
             outcome = await self._arun(item, job)
             if outcome.failed:
                 raise error_for(outcome)

@@ -7,13 +7,13 @@ from typing import Any, Literal, overload
 
 from talkpipe_agents.batch.fields import Fields
 from talkpipe_agents.batch.step import Step
-from talkpipe_agents.core.budget import Budget
 from talkpipe_agents.core.deadline import Deadline
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.job import Caller, Job, Supervisor
 from talkpipe_agents.core.outcome import ANSWERED, ENDS_THE_RUN, Outcome, Stop
 from talkpipe_agents.core.spec import NO_LIMITS, Names, RunSpec, Settings, Text
 from talkpipe_agents.core.text import one_line, unknown_name
+from talkpipe_agents.core.usage import ItemUsage
 from talkpipe_agents.segments.bounded import BoundedStep
 from talkpipe_agents.segments.members import Assignment, Members
 from talkpipe_agents.segments.operators import (
@@ -96,7 +96,7 @@ class Team(BoundedStep[Deps]):
             RunSpec.pick(settings),
             Fields.pick(settings),
             lambda item, subject: Job("", payload=(item, subject)),
-            lambda: (_TeamWork(self.spec, self.members), None),
+            lambda: (TeamExecutor(self.spec, self.members), None),
             kind="agentTeam",
         )
 
@@ -169,7 +169,7 @@ def _names(members: Sequence[Any], given: Sequence[str]) -> list[str]:
     return names
 
 
-class _TeamWork:
+class TeamExecutor:
     def __init__(self, spec: TeamSpec, members: Mapping[str, Any]) -> None:
         self._spec = spec
         self._members = members
@@ -177,7 +177,7 @@ class _TeamWork:
 
     async def run(self, job: Job, supervisor: Supervisor) -> Outcome:
         started, outer = time.perf_counter(), job.caller
-        budget = Budget(NO_LIMITS, outer.budget if outer else None)
+        usage = ItemUsage(NO_LIMITS, outer.usage if outer else None)
         outcomes: list[Outcome] = []
         answers: dict[str, Any] = dict.fromkeys(self._members)
         failures: dict[str, Stop] = {}
@@ -197,7 +197,7 @@ class _TeamWork:
 
         async with Deadline(0, outer.deadline if outer else None) as deadline:
             caller = Caller(
-                budget, supervisor, deadline, job.listeners, bool(outer and outer.is_tool)
+                usage, supervisor, deadline, job.listeners, bool(outer and outer.is_tool)
             )
             if self._spec.mode == "parallel":
                 # No failure cancels the other members, which may be in the middle of a write.
@@ -224,7 +224,7 @@ class _TeamWork:
             seconds=time.perf_counter() - started,
             item=job.position,
             agent=job.member or self._spec.name,
-            **budget.totals(),
+            **usage.totals(),
         )
 
     async def outside_tools(self) -> dict[str, str]:

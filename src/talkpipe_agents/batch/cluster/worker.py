@@ -6,13 +6,13 @@ from collections.abc import Coroutine, Hashable
 from dataclasses import replace
 from typing import Any
 
-from talkpipe_agents.batch.cluster.parcel import Parcel
+from talkpipe_agents.batch.cluster.bundle import Bundle
 from talkpipe_agents.core.errors import AgentError
 from talkpipe_agents.core.events import ToolCalled
 from talkpipe_agents.core.job import Job, Spent
 from talkpipe_agents.core.loop import agent_loop, hand_over
 from talkpipe_agents.core.outcome import Outcome
-from talkpipe_agents.core.past import CallRecord
+from talkpipe_agents.core.recording import CallRecord
 from talkpipe_agents.core.reply import Reply, Usage
 from talkpipe_agents.core.text import describe, one_line
 
@@ -22,8 +22,8 @@ Message = tuple[Any, ...]
 
 
 class RayWorker:
-    async def start(self, parcel: Parcel) -> None:
-        self._session = parcel.unpacked().session()
+    async def start(self, bundle: Bundle) -> None:
+        self._executor = bundle.unpacked().executor()
         self._jobs: dict[int, asyncio.Task[None]] = {}
         self._answers: dict[int, asyncio.Future[Any]] = {}
         self._numbers = itertools.count(1)
@@ -37,7 +37,7 @@ class RayWorker:
         return await hand_over(self._take_mail())
 
     async def stop(self) -> None:
-        await hand_over(self._session.close())
+        await hand_over(self._executor.close())
 
     def post(self, *message: Any) -> None:
         self._outbox.append(message)
@@ -67,7 +67,7 @@ class RayWorker:
                 case "run", number, job, counts_dollars, is_watched:
                     self._begin(number, self._run(number, job, counts_dollars, is_watched))
                 case "list tools", number:
-                    self._begin(number, self._session.outside_tools())
+                    self._begin(number, self._executor.outside_tools())
                 case "cancel", number if number in self._jobs:
                     self._jobs[number].cancel()
                 case "answer", number, value, error:
@@ -88,7 +88,7 @@ class RayWorker:
     async def _run(self, number: int, job: Job, counts_dollars: bool, is_watched: bool) -> Outcome:
         if is_watched:
             job.listeners = (lambda event: self.post("event", number, event),)
-        outcome = await self._session.run(job, _Driver(self, number, counts_dollars))
+        outcome = await self._executor.run(job, _Driver(self, number, counts_dollars))
         # The driver reads the value from the text, and so gets an instance of its own class.
         return replace(outcome, value=None)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from talkpipe_agents.cli.report import histogram, wording
-from talkpipe_agents.cli.report.summary import Step
+from talkpipe_agents.cli.report.summary import StepSummary
 from talkpipe_agents.cli.report.transcripts import transcripts
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.stores import is_store_file
@@ -34,7 +34,9 @@ def checked_path(given: Path) -> Path:
     raise SetupError(f"{one_line(str(given))} {problem}. Name another file for the page.")
 
 
-def write(path: Path, journal_name: str, steps: list[Step], journal: sqlite3.Connection) -> None:
+def write(
+    path: Path, journal_name: str, steps: list[StepSummary], journal: sqlite3.Connection
+) -> None:
     try:
         # The draft is private from the start, and an earlier page is replaced only by a whole one.
         handle, draft = tempfile.mkstemp(dir=path.parent, prefix=".report-")
@@ -51,7 +53,9 @@ def write(path: Path, journal_name: str, steps: list[Step], journal: sqlite3.Con
         ) from None
 
 
-def _parts(journal_name: str, steps: list[Step], journal: sqlite3.Connection) -> Iterator[str]:
+def _parts(
+    journal_name: str, steps: list[StepSummary], journal: sqlite3.Connection
+) -> Iterator[str]:
     style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
     before, after = (
         string.Template(half).substitute(
@@ -74,7 +78,7 @@ def _parts(journal_name: str, steps: list[Step], journal: sqlite3.Connection) ->
     yield after
 
 
-def _overview(step: Step) -> dict[str, Any]:
+def _overview(step: StepSummary) -> dict[str, Any]:
     return {
         "title": wording.title(step),
         "model": wording.model(step),

@@ -70,7 +70,7 @@ class ToolUse:
 
 
 @dataclass
-class Step:
+class StepSummary:
     """The current version of a step."""
 
     id: int
@@ -120,22 +120,22 @@ class Step:
         }
 
 
-def summarize(journal: sqlite3.Connection) -> list[Step]:
-    steps: dict[str, Step] = {}
+def summarize(journal: sqlite3.Connection) -> list[StepSummary]:
+    steps: dict[str, StepSummary] = {}
     for version, name, shape, tokens, cost_usd, unpriced in journal.execute(_VERSIONS).fetchall():
         if step := steps.get(name):
             step.older_versions += 1
             step.older_spend.add(tokens, cost_usd, bool(unpriced))
         else:
             settings = json.loads(shape)
-            step = steps[name] = Step(version, name, settings["source"], settings["model"])
+            step = steps[name] = StepSummary(version, name, settings["source"], settings["model"])
             step.spend.add(tokens, cost_usd, bool(unpriced))
             step.tools = [ToolUse(*row) for row in journal.execute(_TOOLS, (version,))]
             _add_items(step, journal)
     return sorted(steps.values(), key=lambda step: step.name)
 
 
-def _add_items(step: Step, journal: sqlite3.Connection) -> None:
+def _add_items(step: StepSummary, journal: sqlite3.Connection) -> None:
     rows = journal.execute(_ITEMS, (step.id,))
     for position, state, reason, error, turns, cost_usd, seconds, estimated in rows:
         step.endings[state, reason] += 1

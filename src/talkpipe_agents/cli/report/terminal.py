@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from talkpipe_agents.cli.report import wording
-from talkpipe_agents.cli.report.summary import Failure, Step
+from talkpipe_agents.cli.report.summary import Failure, StepSummary
 from talkpipe_agents.core.text import one_line
 
 _FAILURES_PER_REASON = 3
 _MOST_TOOLS = 20
 
 
-def lines(steps: list[Step]) -> Iterator[str]:
+def lines(steps: list[StepSummary]) -> Iterator[str]:
     if not steps:
         yield wording.NO_STEPS
     for step in steps:
@@ -25,7 +25,7 @@ def lines(steps: list[Step]) -> Iterator[str]:
                 yield from (f"  {line}" for line in section)
 
 
-def _totals(step: Step) -> Iterator[str]:
+def _totals(step: StepSummary) -> Iterator[str]:
     figures = wording.totals(step) | {
         "Cost per item": wording.range_of(step.item_costs, wording.dollars),
         "Time per item": wording.range_of(step.item_seconds, wording.duration),
@@ -33,17 +33,17 @@ def _totals(step: Step) -> Iterator[str]:
     return (f"  {name:<15}{value}" for name, value in figures.items())
 
 
-def _outcomes(step: Step) -> list[str]:
+def _outcomes(step: StepSummary) -> list[str]:
     rows = [[label, f"{count:,}"] for _, label, count in wording.outcomes(step)]
     return _table(["Outcome", "Items"], rows)
 
 
-def _tools(step: Step) -> list[str]:
+def _tools(step: StepSummary) -> list[str]:
     rows = wording.tool_rows(step)
     return _table(wording.TOOL_COLUMNS, rows[:_MOST_TOOLS]) + _left_out(len(rows) - _MOST_TOOLS)
 
 
-def _failures(step: Step) -> list[str]:
+def _failures(step: StepSummary) -> list[str]:
     seen: Counter[str] = Counter()
     shown: list[Failure] = []
     for failure in step.failures:

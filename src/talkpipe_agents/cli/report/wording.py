@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from talkpipe_agents.cli.report.summary import STATES, Spend, Step, spread
+from talkpipe_agents.cli.report.summary import STATES, Spend, StepSummary, spread
 
 NO_STEPS = "No step has run with this journal yet."
 TOOL_COLUMNS = ["Tool", "Calls", "Errors", "Writes", "Time"]
@@ -36,15 +36,15 @@ def cost(spend: Spend) -> str:
     return dollars(None) + at_least
 
 
-def title(step: Step) -> str:
+def title(step: StepSummary) -> str:
     return step.name or "Unnamed step"
 
 
-def model(step: Step) -> str:
+def model(step: StepSummary) -> str:
     return f"model {step.model}, source {step.source}"
 
 
-def totals(step: Step) -> dict[str, str]:
+def totals(step: StepSummary) -> dict[str, str]:
     return {
         "Items": f"{step.endings.total():,}",
         "Cost": cost(step.spend),
@@ -58,7 +58,7 @@ def ending(state: str, stop_reason: str | None) -> str:
     return f"{state}: {stop_reason}" if state in ("capped", "failed") else state
 
 
-def outcomes(step: Step) -> list[tuple[str, str, int]]:
+def outcomes(step: StepSummary) -> list[tuple[str, str, int]]:
     """The state, label and count of each way that items ended."""
     ordered = sorted(step.endings.most_common(), key=lambda entry: STATES.index(entry[0][0]))
     return [(state, ending(state, reason), count) for (state, reason), count in ordered]
@@ -69,14 +69,14 @@ def range_of(ordered: list[float], unit: Callable[[float], str]) -> str:
     return ", ".join(f"{name} {unit(value)}" for name, value in figures.items()) or "unknown"
 
 
-def tool_rows(step: Step) -> list[list[str]]:
+def tool_rows(step: StepSummary) -> list[list[str]]:
     return [
         [use.name, f"{use.calls:,}", f"{use.errors:,}", f"{use.writes:,}", duration(use.seconds)]
         for use in step.tools
     ]
 
 
-def notes(step: Step) -> list[str]:
+def notes(step: StepSummary) -> list[str]:
     found = []
     waiting = sum(tool.waiting for tool in step.tools)
     in_doubt = sum(tool.in_doubt for tool in step.tools)

@@ -17,7 +17,7 @@ from strands.types.exceptions import ContextWindowOverflowException
 from talkpipe_agents.core.errors import missing_extra
 from talkpipe_agents.providers.local.calls import Call
 from talkpipe_agents.providers.local.files import summary, unusable
-from talkpipe_agents.providers.local.worker import Worker
+from talkpipe_agents.providers.local.thread import NativeThread
 
 _HEARTBEAT_SECONDS = 0.5
 _VERBATIM_TEMPLATE = "{{ messages[0]['content'] }}"
@@ -47,7 +47,7 @@ class Engine:
 
     def __init__(self, generate: Generate) -> None:
         self._generate = generate
-        self._worker = Worker()
+        self._native_thread = NativeThread()
 
     async def stream(self, request: dict[str, Any]) -> AsyncGenerator[Piece, None]:
         """Yields empty pieces while it waits. Closing the stream stops the generation."""
@@ -61,7 +61,7 @@ class Engine:
             except RuntimeError:  # the loop has closed
                 abandoned.set()
 
-        self._worker.submit(lambda: self._run(request, send, abandoned))
+        self._native_thread.submit(lambda: self._run(request, send, abandoned))
         try:
             while True:
                 try:
@@ -87,11 +87,11 @@ class Engine:
             return
         try:
             # mistralrs stops generating when its iterator is dropped.
-            for piece in () if self._worker.exiting else self._generate(request):
+            for piece in () if self._native_thread.exiting else self._generate(request):
                 send(piece)
                 if piece.finish_reason or abandoned.is_set():
                     return
-                if self._worker.exiting:
+                if self._native_thread.exiting:
                     break
             send(RuntimeError("the engine stopped in the middle of a reply"))
         except Exception as error:

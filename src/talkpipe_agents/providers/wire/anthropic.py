@@ -9,8 +9,8 @@ from strands.models.anthropic import AnthropicModel
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.reply import Reply, ToolCall, Usage
-from talkpipe_agents.providers.base import FINISHES, Reading, Request
-from talkpipe_agents.providers.faults import ModelFault
+from talkpipe_agents.providers.base import FINISHES, Decoder, Request
+from talkpipe_agents.providers.errors import ModelError
 from talkpipe_agents.providers.transport import Json, Server
 from talkpipe_agents.providers.wire.base import (
     WireProvider,
@@ -51,7 +51,7 @@ class AnthropicProvider(WireProvider):
     async def complete(self, request: Request) -> Reply:
         try:
             return await self._send(request, {})
-        except ModelFault as fault:
+        except ModelError as fault:
             # Signed thinking is bound to what came before it, which shedding or a search changes.
             if "bound to a different conversation" not in fault.message:
                 raise
@@ -68,11 +68,11 @@ class AnthropicProvider(WireProvider):
             headers = dict(body.get("extra_headers", {}))
             betas = filter(None, [headers.get("anthropic-beta"), _BLOCK_BINDING_BETA])
             body["extra_headers"] = {**headers, "anthropic-beta": ",".join(betas)}
-        reply = await self.exchange("v1/messages", body, request, _MessageReading(request.on_text))
+        reply = await self.exchange("v1/messages", body, request, _MessageDecoder(request.on_text))
         return refuse_cut_prompt(request, reply)
 
 
-class _MessageReading(Reading):
+class _MessageDecoder(Decoder):
     def __init__(self, on_text: Callable[[str], None] | None) -> None:
         super().__init__(on_text)
         self._blocks: dict[int, Json] = {}

@@ -8,8 +8,8 @@ from strands.models import Model, ModelInfo
 
 from talkpipe_agents.core.reply import Reply
 from talkpipe_agents.core.text import describe, one_line
-from talkpipe_agents.providers.base import Reading, Request
-from talkpipe_agents.providers.faults import incomplete, overflow
+from talkpipe_agents.providers.base import Decoder, Request
+from talkpipe_agents.providers.errors import incomplete, overflow
 from talkpipe_agents.providers.transport import Json, Server
 
 _SMALLEST_CUT_PROMPT = 1024
@@ -22,7 +22,7 @@ class WireProvider(ABC):
     @abstractmethod
     async def complete(self, request: Request) -> Reply: ...
 
-    async def exchange(self, path: str, body: Json, request: Request, reading: Reading) -> Reply:
+    async def exchange(self, path: str, body: Json, request: Request, reading: Decoder) -> Reply:
         def receive(document: Json) -> None:
             try:
                 reading.receive(document)

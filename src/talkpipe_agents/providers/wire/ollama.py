@@ -9,8 +9,8 @@ from talkpipe.util.config import get_config
 from talkpipe.util.constants import OLLAMA_SERVER_URL
 
 from talkpipe_agents.core.reply import Reply, ToolCall, Usage
-from talkpipe_agents.providers.base import Reading, Request
-from talkpipe_agents.providers.faults import ModelFault
+from talkpipe_agents.providers.base import Decoder, Request
+from talkpipe_agents.providers.errors import ModelError
 from talkpipe_agents.providers.transport import Json, Server
 from talkpipe_agents.providers.wire.base import WireProvider, renamed
 
@@ -65,7 +65,7 @@ class OllamaProvider(WireProvider):
             window = self._window
             try:
                 reply = await self._chat(request, window)
-            except ModelFault as fault:
+            except ModelError as fault:
                 if fault.reason == "context_overflow" and await self._grow(window, request):
                     continue
                 raise
@@ -85,7 +85,7 @@ class OllamaProvider(WireProvider):
             body["options"]["num_ctx"] = window
         if request.output_schema:
             body["format"] = request.output_schema
-        return await self.exchange("api/chat", body, request, _ChatReading(request.on_text))
+        return await self.exchange("api/chat", body, request, _ChatDecoder(request.on_text))
 
     async def _grow(self, too_small: int | None, request: Request) -> bool:
         """Whether there is a larger window to try."""
@@ -98,14 +98,14 @@ class OllamaProvider(WireProvider):
 
     async def _model_window(self, timeout: float | None) -> int:
         shown: Json = {}
-        with contextlib.suppress(ModelFault):  # a gateway may pass on only the chat route
+        with contextlib.suppress(ModelError):  # a gateway may pass on only the chat route
             await self.server.post("api/show", {"model": self._model}, timeout, shown.update)
         facts = shown.get("model_info") or {}
         lengths = (value for name, value in facts.items() if name.endswith(".context_length"))
         return int(next(lengths, _WINDOW_IF_UNKNOWN))
 
 
-class _ChatReading(Reading):
+class _ChatDecoder(Decoder):
     def receive(self, document: Json) -> None:
         reply, message = self.reply, document.get("message") or {}
         reply.reasoning += message.get("thinking") or ""

@@ -11,7 +11,7 @@ from strands.models import Model
 from talkpipe_agents.core.errors import AgentError, SetupError
 from talkpipe_agents.core.reply import Reply
 from talkpipe_agents.providers.base import Request
-from talkpipe_agents.providers.faults import ModelFault
+from talkpipe_agents.providers.errors import ModelError
 from talkpipe_agents.providers.transport import Json, Server
 from talkpipe_agents.providers.wire.base import (
     WireProvider,
@@ -64,7 +64,7 @@ class OpenAIProvider(WireProvider):
         schema = None if "format" in refused else request.output_schema
         try:
             return refuse_cut_prompt(request, await self.send(body, request, schema, refused))
-        except ModelFault as fault:
+        except ModelError as fault:
             option = "encrypted" if "encrypted" in fault.message.lower() else "format"
             was_sent = option not in refused and (option == "encrypted" or schema)
             if fault.reason != "bad_request" or not was_sent:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from strands.models.openai import OpenAIModel
 
 from talkpipe_agents.core.reply import Finish, Reply, ToolCall, Usage
-from talkpipe_agents.providers.base import Reading, Request
-from talkpipe_agents.providers.faults import incomplete
+from talkpipe_agents.providers.base import Decoder, Request
+from talkpipe_agents.providers.errors import incomplete
 from talkpipe_agents.providers.transport import Json
 from talkpipe_agents.providers.wire.openai import OpenAIProvider
 
@@ -32,10 +32,10 @@ class ChatProvider(OpenAIProvider):
         if schema:
             shape = {"name": "answer", "schema": schema, "strict": False}
             body["response_format"] = {"type": "json_schema", "json_schema": shape}
-        return await self.exchange("chat/completions", body, request, _ChatReading(request.on_text))
+        return await self.exchange("chat/completions", body, request, _ChatDecoder(request.on_text))
 
 
-class _ChatReading(Reading):
+class _ChatDecoder(Decoder):
     def __init__(self, on_text: Callable[[str], None] | None) -> None:
         super().__init__(on_text)
         self._open_calls: dict[int, ToolCall] = {}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from strands.models.openai_responses import OpenAIResponsesModel
 
 from talkpipe_agents.core.reply import Reply, ToolCall, Usage
-from talkpipe_agents.providers.base import Reading, Request
+from talkpipe_agents.providers.base import Decoder, Request
 from talkpipe_agents.providers.transport import Json, Server
 from talkpipe_agents.providers.wire.base import renamed
 from talkpipe_agents.providers.wire.openai import OpenAIProvider
@@ -32,11 +32,11 @@ class ResponsesProvider(OpenAIProvider):
         if schema:
             shape = {"type": "json_schema", "name": "answer", "schema": schema, "strict": False}
             body["text"] = {**body.get("text", {}), "format": shape}
-        reading = _ResponsesReading(request.on_text, body, self.server)
+        reading = _ResponsesDecoder(request.on_text, body, self.server)
         return await self.exchange("responses", body, request, reading)
 
 
-class _ResponsesReading(Reading):
+class _ResponsesDecoder(Decoder):
     def __init__(self, on_text: Callable[[str], None] | None, sent: Json, server: Server) -> None:
         super().__init__(on_text)
         self._model, self._limit = sent["model"], sent.get("max_output_tokens", -1)

@@ -11,7 +11,7 @@ from typing import Any
 
 MOST_MEGABYTES = 256
 _WORKER = Path(__file__).with_name("worker.py")
-# The worker limits its own processor time. This is the allowance for starting on a busy machine.
+# The worker limits its own processor time. This is the budget for starting on a busy machine.
 _SPARE_SECONDS = 15
 
 

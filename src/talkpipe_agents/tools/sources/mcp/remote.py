@@ -13,7 +13,7 @@ from talkpipe_agents.tools.sources.mcp.settings import ServerSettings
 from talkpipe_agents.tools.sources.mcp.stdio import MOST_MESSAGE_BYTES
 
 
-class RemoteLink:
+class RemoteTransport:
     def __init__(self, settings: ServerSettings) -> None:
         self.ended = False
         self._settings = settings

@@ -20,7 +20,7 @@ from talkpipe_agents.tools.schemas import (
     signature_hint,
 )
 from talkpipe_agents.tools.sources.base import model_names
-from talkpipe_agents.tools.sources.mcp.connection import Connection
+from talkpipe_agents.tools.sources.mcp.client import Client
 from talkpipe_agents.tools.sources.mcp.logs import logger
 from talkpipe_agents.tools.sources.mcp.settings import ServerSettings, server_label
 from talkpipe_agents.tools.strands_tools import result_text
@@ -30,33 +30,33 @@ from talkpipe_agents.tools.tool import Arguments, BadArguments, Tool, ToolScope
 class Session:
     def __init__(self, name: str, settings: ServerSettings, folder: Path) -> None:
         self._name = name
-        self._new_connection = functools.partial(Connection, name, settings, folder)
-        self._connection = self._new_connection()
+        self._new_client = functools.partial(Client, name, settings, folder)
+        self._client = self._new_client()
         self._may_reconnect = settings.transport != "stdio"
         self._reconnecting: asyncio.Task[str | None] | None = None
 
     async def open(self) -> list[Tool]:
-        return await asyncio.to_thread(self._convert_all, await self._connection.open())
+        return await asyncio.to_thread(self._convert_all, await self._client.open())
 
     async def close(self) -> None:
         self._may_reconnect = False
         if self._reconnecting:
             self._reconnecting.cancel()
-        await self._connection.close()
+        await self._client.close()
 
     async def _call(self, tool: str, arguments: Arguments, scope: ToolScope) -> str:
         # One dropped request ends the SDK's connection, which must not cost every later item.
-        if self._may_reconnect and self._connection.ended and not self._reconnecting:
+        if self._may_reconnect and self._client.ended and not self._reconnecting:
             self._reconnecting = asyncio.create_task(self._reconnect())
         if self._reconnecting and (failure := await asyncio.shield(self._reconnecting)):
             raise ToolError(f"Not run: {failure}")
-        return _text_of(await self._connection.call(tool, arguments))
+        return _text_of(await self._client.call(tool, arguments))
 
     async def _reconnect(self) -> str | None:
         try:
-            await self._connection.close()
-            self._connection = self._new_connection()
-            await self._connection.open()
+            await self._client.close()
+            self._client = self._new_client()
+            await self._client.open()
         except SetupError as error:
             return str(error)
         finally:

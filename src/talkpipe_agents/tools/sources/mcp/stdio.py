@@ -34,7 +34,7 @@ _MOST_LINE_BYTES = 2**16
 _WATCHDOG = 'read line; kill -s TERM -- "-$1" && sleep 1; kill -s KILL -- "-$1"'
 
 
-class StdioLink:
+class StdioTransport:
     def __init__(self, label: str, settings: ServerSettings, folder: Path) -> None:
         self.ended = False
         command = os.path.expanduser(settings.command.strip())

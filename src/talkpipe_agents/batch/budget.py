@@ -11,7 +11,7 @@ _CALLS_PER_UNSEEN_ITEM = 16
 
 
 @dataclass(slots=True)
-class Share:
+class Hold:
     """What is still held for an item that has started."""
 
     held: float = 0
@@ -19,7 +19,7 @@ class Share:
     admitted: bool = False
 
 
-class Allowance:
+class RunBudget:
     """Two checks: an item starts only if it is likely to finish, and a call only if it fits.
 
     Without the first, a tight budget would go on the first calls of many items and finish none.
@@ -48,13 +48,13 @@ class Allowance:
     def amount(self, usage: Usage) -> float:
         return usage.cost_usd or 0 if self._parameter == "budget_usd" else usage.total_tokens
 
-    async def admit(self, share: Share) -> None:
+    async def admit(self, hold: Hold) -> None:
         async with self._admission:  # in order of arrival, so that finished items leave no gaps
             while self._items_in_flight and not self._item_fits():
                 await self._change()
-            share.admitted = True
+            hold.admitted = True
             self._items_in_flight += 1
-            self._hold(share, self._expected_item())
+            self._set_hold(hold, self._expected_item())
 
     async def reserve(self, estimate: Usage) -> tuple[float, float]:
         prompt = self.amount(estimate)
@@ -76,7 +76,7 @@ class Allowance:
         self._reserved += need
         return prompt, need
 
-    def settle(self, share: Share, ticket: tuple[float, float], usage: Usage | None) -> None:
+    def settle(self, hold: Hold, ticket: tuple[float, float], usage: Usage | None) -> None:
         prompt, reserved = ticket
         self._calls_in_flight -= 1
         self._reserved -= reserved
@@ -85,18 +85,18 @@ class Allowance:
             self.spent += amount
             self._largest_call = max(self._largest_call or 0, amount)
             self._largest_surprise = max(self._largest_surprise, amount - prompt)
-            share.spent += amount
-            self._hold(share, max(0, self._expected_item() - share.spent))
+            hold.spent += amount
+            self._set_hold(hold, max(0, self._expected_item() - hold.spent))
         self._changed.set()
 
-    def release(self, share: Share) -> None:
+    def release(self, hold: Hold) -> None:
         """The item is over."""
-        if share.admitted:
-            self._hold(share, 0)
-            share.admitted = False
+        if hold.admitted:
+            self._set_hold(hold, 0)
+            hold.admitted = False
             self._items_in_flight -= 1
-            self._finished_items += share.spent > 0
-            self._finished_total += share.spent
+            self._finished_items += hold.spent > 0
+            self._finished_total += hold.spent
             self._changed.set()
 
     def _expected_item(self) -> float:
@@ -108,10 +108,10 @@ class Allowance:
         known = self._largest_call is not None
         return known and self.spent + self._held + self._expected_item() <= self._limit
 
-    def _hold(self, share: Share, amount: float) -> None:
-        if share.admitted:
-            self._held += amount - share.held
-            share.held = amount
+    def _set_hold(self, hold: Hold, amount: float) -> None:
+        if hold.admitted:
+            self._held += amount - hold.held
+            hold.held = amount
 
     async def _change(self) -> None:
         self._changed.clear()

@@ -13,7 +13,7 @@ from talkpipe_agents.runner.grants import Grants
 from talkpipe_agents.tools.tool import Tool
 
 
-def shape_of(spec: AgentSpec, grants: Grants) -> dict[str, Any]:
+def fingerprint_of(spec: AgentSpec, grants: Grants) -> dict[str, Any]:
     """All but the tools of outside sources, which only an open source can list."""
     return {
         "source": "openai" if spec.source == "openai_responses" else spec.source,

@@ -7,10 +7,10 @@ from typing import Any
 from talkpipe_agents.core.secrets import remember_environment_secrets, remember_secrets_in, scrub
 from talkpipe_agents.core.spec import AgentSpec, RunSpec
 from talkpipe_agents.core.text import without_credentials
+from talkpipe_agents.explain.flow import Entry, ExplainedStep, Flow, Stage
+from talkpipe_agents.explain.worst_case import WorstCase, added, of_agent
 from talkpipe_agents.runner.grants import Grants
 from talkpipe_agents.segments.agent import LLMAgent
-from talkpipe_agents.segments.explain.flow import Entry, Flow, Stage, Step
-from talkpipe_agents.segments.explain.worst_case import WorstCase, added, of_agent
 from talkpipe_agents.segments.team import Team
 from talkpipe_agents.tools.shipped import GROUPS, SHIPPED_NAMES
 from talkpipe_agents.tools.sources.granting import patterns_for
@@ -96,7 +96,9 @@ def _stage(
         )
     elif trusted:
         worst = worst.noting(f"Assumes that these call no model: {', '.join(trusted)}.")
-    return Stage(name, Step(reach, worst), (*own_specs, *_specs_in(inner)), uncounted, trusted)
+    return Stage(
+        name, ExplainedStep(reach, worst), (*own_specs, *_specs_in(inner)), uncounted, trusted
+    )
 
 
 def _may_write(step: Entry) -> bool:

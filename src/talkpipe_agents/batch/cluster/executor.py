@@ -4,16 +4,16 @@ import asyncio
 import contextlib
 from dataclasses import replace
 
-from talkpipe_agents.batch.cluster.connection import cluster
-from talkpipe_agents.batch.cluster.link import Link, WorkerDied
-from talkpipe_agents.batch.cluster.parcel import packed
-from talkpipe_agents.core.budget import Budget
+from talkpipe_agents.batch.cluster.bundle import packed
+from talkpipe_agents.batch.cluster.membership import cluster
+from talkpipe_agents.batch.cluster.proxy import WorkerDied, WorkerProxy
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.job import Job, Supervisor
 from talkpipe_agents.core.loop import Once
 from talkpipe_agents.core.outcome import Outcome
-from talkpipe_agents.core.past import Past
+from talkpipe_agents.core.recording import Recording
 from talkpipe_agents.core.spec import NO_LIMITS, RunSpec
+from talkpipe_agents.core.usage import ItemUsage
 from talkpipe_agents.runner.logs import logger
 from talkpipe_agents.runner.runner import Runner
 
@@ -21,15 +21,15 @@ from talkpipe_agents.runner.runner import Runner
 _DEATHS_BEFORE_ISOLATION = 2
 
 
-class Pool:
+class RayExecutor:
     def __init__(self, spec: RunSpec, runner: Runner) -> None:
         self._spec = spec
         self._runner = runner
-        self._parcel = packed(runner)
+        self._bundle = packed(runner)
         self._opened = Once(self._open)
         self._has_joined = False
-        self._links: list[Link] = []
-        self._isolated: Link | None = None
+        self._proxies: list[WorkerProxy] = []
+        self._isolated: WorkerProxy | None = None
         self._isolation = asyncio.Lock()
 
     async def run(self, job: Job, supervisor: Supervisor) -> Outcome:
@@ -38,11 +38,11 @@ class Pool:
                 "An agent inside a tool cannot have a cluster. Give the outer step one."
             )
         await self._opened.get()
-        # With its past kept here, an item goes on from where it was, and repeats no write.
-        job.past = job.past or Past(reviewable=False)
+        # With its recording kept here, an item goes on from where it was, and repeats no write.
+        job.recording = job.recording or Recording(reviewable=False)
         outcome = await self._despite_deaths(job, supervisor)
         if job.caller:
-            job.caller.budget.add({**outcome.record(), "usage_estimated": outcome.usage_estimated})
+            job.caller.usage.add({**outcome.record(), "usage_estimated": outcome.usage_estimated})
         return (
             outcome
             if outcome.failed
@@ -56,8 +56,8 @@ class Pool:
 
     async def close(self) -> None:
         await self._opened.forget()
-        links, self._links = [*self._links, *filter(None, [self._isolated])], []
-        await asyncio.gather(*(link.close() for link in links))
+        proxies, self._proxies = [*self._proxies, *filter(None, [self._isolated])], []
+        await asyncio.gather(*(proxy.close() for proxy in proxies))
         if self._has_joined:
             self._has_joined = False
             await asyncio.wrap_future(cluster.leave())
@@ -69,8 +69,8 @@ class Pool:
         await asyncio.wrap_future(cluster.join(str(self._spec.cluster)))
         cpus = cluster.cpus()
         count = min(self._spec.workers or cpus, self._spec.concurrency)
-        self._links = [Link(self._parcel, place) for place in range(count)]
-        await asyncio.gather(*(link.started.get() for link in self._links))
+        self._proxies = [WorkerProxy(self._bundle, place) for place in range(count)]
+        await asyncio.gather(*(proxy.started.get() for proxy in self._proxies))
 
     async def _despite_deaths(self, job: Job, supervisor: Supervisor) -> Outcome:
         for _ in range(_DEATHS_BEFORE_ISOLATION):
@@ -78,11 +78,11 @@ class Pool:
                 return await self._least_busy().run(job, supervisor)
         async with self._isolation:
             if self._isolated is None or self._isolated.is_dead:
-                self._isolated = Link(self._parcel)
+                self._isolated = WorkerProxy(self._bundle)
             with contextlib.suppress(WorkerDied):
                 return await self._isolated.run(job, supervisor)
-        spent = Budget(NO_LIMITS)
-        for reply in job.past.replies if job.past else ():
+        spent = ItemUsage(NO_LIMITS)
+        for reply in job.recording.replies if job.recording else ():
             spent.take_turn()
             spent.charge(reply.usage)
         return Outcome(
@@ -94,9 +94,9 @@ class Pool:
             **spent.totals(),
         )
 
-    def _least_busy(self) -> Link:
-        for index, link in enumerate(self._links):
-            if link.is_dead:
+    def _least_busy(self) -> WorkerProxy:
+        for index, proxy in enumerate(self._proxies):
+            if proxy.is_dead:
                 logger.warning("A Ray worker died. It is replaced, and its items go on.")
-                self._links[index] = Link(self._parcel, index)
-        return min(self._links, key=lambda link: link.load)
+                self._proxies[index] = WorkerProxy(self._bundle, index)
+        return min(self._proxies, key=lambda proxy: proxy.load)

@@ -41,7 +41,7 @@ def _dumps(*values: Any) -> bytes:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Bundle:
     step: bytes
     other_tools: dict[str, bytes]
     folder: str
@@ -72,7 +72,7 @@ class Parcel:
         return runner
 
 
-def packed(runner: Runner) -> Parcel:
+def packed(runner: Runner) -> Bundle:
     spec = runner.spec
     references = list(spec.tools)
     for tool in runner.grants.tools:
@@ -106,7 +106,7 @@ def packed(runner: Runner) -> Parcel:
     )
     # Packed apart, so that a worker which lacks their modules can still run this step.
     others = {name: _dumps(entry) for name, entry in registered.items() if name not in used}
-    return Parcel(_dumps(sources, used, (spec, script_tools)), others, os.getcwd(), sys.path)
+    return Bundle(_dumps(sources, used, (spec, script_tools)), others, os.getcwd(), sys.path)
 
 
 def _refuse_what_must_stay(tool: Tool, inside: list[Any]) -> None:

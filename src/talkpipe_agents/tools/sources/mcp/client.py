@@ -20,9 +20,9 @@ from talkpipe_agents.core.errors import SetupError, ToolError
 from talkpipe_agents.core.loop import closers
 from talkpipe_agents.core.text import describe
 from talkpipe_agents.tools.sources.mcp.logs import relayed_logs, safe_line
-from talkpipe_agents.tools.sources.mcp.remote import RemoteLink
+from talkpipe_agents.tools.sources.mcp.remote import RemoteTransport
 from talkpipe_agents.tools.sources.mcp.settings import ServerSettings, server_label
-from talkpipe_agents.tools.sources.mcp.stdio import StdioLink
+from talkpipe_agents.tools.sources.mcp.stdio import StdioTransport
 from talkpipe_agents.tools.tool import Arguments, NoReply
 
 _GOODBYE_SECONDS = 1.0
@@ -40,7 +40,7 @@ _REPLY_LOST = re.compile(
 )
 
 
-class _Client(MCPClient):
+class _StrandsClient(MCPClient):
     def map_mcp_content_to_tool_result_content(self, content: Any) -> ToolResultContent:
         """Strands drops what it cannot map, and fails the call on an unusual kind of image."""
         if isinstance(content, types.ResourceLink):
@@ -51,15 +51,17 @@ class _Client(MCPClient):
         return {"text": f"[{content.type} left out: only text reaches the model]"}
 
 
-class Connection:
+class Client:
     """Strands' start, listing and stop all block, so one thread does them in turn."""
 
     def __init__(self, name: str, settings: ServerSettings, folder: Path) -> None:
         self._label = server_label(name)
         self._seconds = settings.startup_timeout
         is_local = settings.transport == "stdio"
-        self._link = StdioLink(self._label, settings, folder) if is_local else RemoteLink(settings)
-        self._client = _Client(
+        self._transport = (
+            StdioTransport(self._label, settings, folder) if is_local else RemoteTransport(settings)
+        )
+        self._client = _StrandsClient(
             self._streams,
             startup_timeout=int(min(self._seconds + 60, threading.TIMEOUT_MAX)),  # ours is first
             application_name="talkpipe-agents",
@@ -70,7 +72,7 @@ class Connection:
 
     @property
     def ended(self) -> bool:
-        return self._link.ended or self._closing.done()
+        return self._transport.ended or self._closing.done()
 
     async def open(self) -> list[types.Tool]:
         """Its tools. After a failure or a cancellation too, the caller must `close`."""
@@ -88,7 +90,7 @@ class Connection:
             cause = _root_cause(listed)
             reason = safe_line(" ".join(describe(cause).split()))
         await self.close()
-        raise SetupError(f"{self._label} did not start: {self._link.explain(reason, cause)}")
+        raise SetupError(f"{self._label} did not start: {self._transport.explain(reason, cause)}")
 
     async def close(self) -> None:
         """The thread finishes the work even if this is cancelled."""
@@ -110,7 +112,9 @@ class Connection:
             return result
         reason = result["content"][0]["text"].removeprefix(_FAILED)
         is_lost = _CONNECTION_LOST.fullmatch(reason)
-        if isinstance(self._link, RemoteLink) and (is_lost or _SESSION_FORGOTTEN.fullmatch(reason)):
+        if isinstance(self._transport, RemoteTransport) and (
+            is_lost or _SESSION_FORGOTTEN.fullmatch(reason)
+        ):
             self._start_closing()  # so that the next call connects afresh
         if is_lost:
             raise NoReply(f"The connection to {self._label} was lost during the call.")
@@ -160,11 +164,11 @@ class Connection:
         try:
             async with anyio.create_task_group() as watcher:
                 watcher.start_soon(abort_once_closing)
-                async with self._link.streams() as streams:
+                async with self._transport.streams() as streams:
                     yield streams
                 watcher.cancel_scope.cancel()
         finally:
-            self._link.ended = True
+            self._transport.ended = True
 
 
 def _uncancellable() -> Future[Any]:

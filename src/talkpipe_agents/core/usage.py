@@ -7,13 +7,13 @@ from talkpipe_agents.core.reply import Usage
 from talkpipe_agents.core.spec import Limits
 
 
-class Budget:
-    """An agent inside another's tool spends from its own budget and from every caller's.
+class ItemUsage:
+    """An agent inside another's tool spends from its own each and from every caller's.
 
-    Only the agent loop's thread touches a budget, so checking and taking is one step.
+    Only the agent loop's thread touches a each, so checking and taking is one step.
     """
 
-    def __init__(self, limits: Limits, caller: "Budget | None" = None) -> None:
+    def __init__(self, limits: Limits, caller: "ItemUsage | None" = None) -> None:
         self.limits = limits
         self.turns = 0
         self.tool_calls = 0
@@ -22,37 +22,37 @@ class Budget:
         self.cost_usd: float | None = 0.0
         self.estimated = False
         self.has_unknown_write = False
-        self._callers: tuple[Budget, ...] = (caller, *caller._callers) if caller else ()
+        self._callers: tuple[ItemUsage, ...] = (caller, *caller._callers) if caller else ()
 
     def take_turn(self) -> None:
         """Count a model call that is about to start, or raise the cap that forbids it."""
         self.check("limit_turns", "limit_output_tokens", "limit_total_tokens")
-        for budget in (self, *self._callers):
-            budget.turns += 1
+        for each in (self, *self._callers):
+            each.turns += 1
 
     def return_turn(self) -> None:
         """The call that was counted never started."""
-        for budget in (self, *self._callers):
-            budget.turns -= 1
+        for each in (self, *self._callers):
+            each.turns -= 1
 
     def take_tool_call(self) -> None:
         self.check("limit_tool_calls")
-        for budget in (self, *self._callers):
-            budget.tool_calls += 1
+        for each in (self, *self._callers):
+            each.tool_calls += 1
 
     def charge(self, usage: Usage) -> None:
-        for budget in (self, *self._callers):
-            budget.input_tokens += usage.input_tokens
-            budget.output_tokens += usage.output_tokens
-            budget.estimated |= usage.estimated
-            if usage.cost_usd is None or budget.cost_usd is None:
-                budget.cost_usd = None
+        for each in (self, *self._callers):
+            each.input_tokens += usage.input_tokens
+            each.output_tokens += usage.output_tokens
+            each.estimated |= usage.estimated
+            if usage.cost_usd is None or each.cost_usd is None:
+                each.cost_usd = None
             else:
-                budget.cost_usd += usage.cost_usd
+                each.cost_usd += usage.cost_usd
 
     def note_unknown_write(self) -> None:
-        for budget in (self, *self._callers):
-            budget.has_unknown_write = True
+        for each in (self, *self._callers):
+            each.has_unknown_write = True
 
     def add(self, totals: dict[str, Any]) -> None:
         """Count again what a recorded tool call's agents used."""
@@ -60,9 +60,9 @@ class Budget:
         self.charge(
             Usage(*tokens, estimated=totals["usage_estimated"], cost_usd=totals["cost_usd"])
         )
-        for budget in (self, *self._callers):
-            budget.turns += totals["turns"]
-            budget.tool_calls += totals["tool_calls"]
+        for each in (self, *self._callers):
+            each.turns += totals["turns"]
+            each.tool_calls += totals["tool_calls"]
 
     def totals(self) -> dict[str, Any]:
         """The matching fields of an `Outcome`."""
@@ -77,10 +77,10 @@ class Budget:
 
     def check(self, *caps: str) -> None:
         """Raises the first of these caps that this item, or any caller, has reached."""
-        for budget in (self, *self._callers):
+        for each in (self, *self._callers):
             for cap in caps:
-                limit = getattr(budget.limits, CAPS[cap])
-                if limit and (used := getattr(budget, CAPS[cap].removeprefix("max_"))) >= limit:
+                limit = getattr(each.limits, CAPS[cap])
+                if limit and (used := getattr(each, CAPS[cap].removeprefix("max_"))) >= limit:
                     raise Stop(
                         cap, f"It reached {CAPS[cap]}={limit} with {used} used and no answer yet."
                     )

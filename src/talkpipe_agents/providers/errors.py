@@ -11,7 +11,7 @@ from talkpipe_agents.core.text import one_line
 
 # A server that asks for a longer wait is out of quota, not busy.
 _LONGEST_RETRY_AFTER = 600
-_PASSING = frozenset({"rate_limited", "server_error", "timeout", "incomplete_reply"})
+_TRANSIENT = frozenset({"rate_limited", "server_error", "timeout", "incomplete_reply"})
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|window|size|limit)|available context|max_model_len|too many tokens"
     r"|(prompt|input) is too long|exceeds? (the )?model maximum",
@@ -37,7 +37,7 @@ _ERROR_TYPES = {
 }
 
 
-class ModelFault(Stop):
+class ModelError(Stop):
     """One try at a model call went wrong. `reason` becomes the item's `stop_reason`."""
 
     retry_after: float | None = None
@@ -46,18 +46,18 @@ class ModelFault(Stop):
     """Seconds until the next try."""
 
     @property
-    def passing(self) -> bool:
-        return self.reason in _PASSING
+    def transient(self) -> bool:
+        return self.reason in _TRANSIENT
 
 
-def silent(seconds: float | None) -> ModelFault:
-    return ModelFault(
+def silent(seconds: float | None) -> ModelError:
+    return ModelError(
         "timeout", f"The model was silent for {seconds or 0:g} s. Raise `timeout` if it is slow."
     )
 
 
-def incomplete(what: str) -> ModelFault:
-    return ModelFault("incomplete_reply", f"The model's reply did not arrive whole: {what}.")
+def incomplete(what: str) -> ModelError:
+    return ModelError("incomplete_reply", f"The model's reply did not arrive whole: {what}.")
 
 
 def classify(
@@ -67,36 +67,36 @@ def classify(
     headers: Mapping[str, str] | None = None,
     key_variable: str = "the API key",
     no_model_fix: str = "Check `model` and the base URL.",
-) -> ModelFault:
+) -> ModelError:
     """`status` is None for an error that arrived inside a stream."""
     said = f"{server} answered{f' {status}' if status else ''}: {one_line(detail, 400)}"
     status = status or next((code for kind, code in _ERROR_TYPES.items() if kind in detail), 500)
     retry_after = _retry_after(headers or {})
     is_spent = _NO_QUOTA.search(detail) or (_SOME_QUOTA.search(detail) and not _SOON.search(detail))
     if status in (400, 403) and _FLAGGED.search(detail):
-        fault = ModelFault("refusal", f"{said}.")
+        fault = ModelError("refusal", f"{said}.")
     elif status in (401, 403):
-        fault = ModelFault("bad_key", f"{said}. Check {key_variable} and what it may use.")
+        fault = ModelError("bad_key", f"{said}. Check {key_variable} and what it may use.")
     elif status == 402 or is_spent or (retry_after or 0) > _LONGEST_RETRY_AFTER:
-        fault = ModelFault("no_quota", f"{said}. Add quota, or wait for it to reset.")
+        fault = ModelError("no_quota", f"{said}. Add quota, or wait for it to reset.")
     elif status == 429:
-        fault = ModelFault("rate_limited", f"{said}. Set `requests_per_minute` to stay under it.")
+        fault = ModelError("rate_limited", f"{said}. Set `requests_per_minute` to stay under it.")
     elif status == 413 or _OVERFLOW.search(detail):
         fault = overflow(said)
     elif status == 404:
-        fault = ModelFault("no_model", f"{said}. {no_model_fix}")
+        fault = ModelError("no_model", f"{said}. {no_model_fix}")
     elif status >= 500 or status in (408, 409):
-        fault = ModelFault("server_error", f"{said}.")
+        fault = ModelError("server_error", f"{said}.")
     elif _FILTERED.search(detail):
-        fault = ModelFault("refusal", f"{said}.")
+        fault = ModelError("refusal", f"{said}.")
     else:
-        fault = ModelFault("bad_request", f"{said}. Check `model` and `model_params`.")
+        fault = ModelError("bad_request", f"{said}. Check `model` and `model_params`.")
     fault.retry_after = retry_after
     return fault
 
 
-def overflow(detail: str) -> ModelFault:
-    return ModelFault(
+def overflow(detail: str) -> ModelError:
+    return ModelError(
         "context_overflow",
         f"The prompt does not fit the model's context window ({detail}). Send less, lower "
         "`max_tool_result_chars`, or use a model with a larger window.",

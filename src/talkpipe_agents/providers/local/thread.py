@@ -11,7 +11,7 @@ from queue import SimpleQueue
 _EXIT_SECONDS = 1.0
 
 
-class Worker:
+class NativeThread:
     """Runs jobs in order. A long job should return soon after `exiting` turns true.
 
     Python kills a daemon thread that comes back from native code during shutdown, and inside

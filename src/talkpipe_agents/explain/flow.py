@@ -7,7 +7,7 @@ from typing import Any
 
 from talkpipe_agents.core.secrets import shown_setting
 from talkpipe_agents.core.spec import AgentSpec
-from talkpipe_agents.segments.explain.worst_case import WorstCase
+from talkpipe_agents.explain.worst_case import WorstCase
 
 Entry = dict[str, Any]
 
@@ -21,7 +21,7 @@ _AT_MOST_ONE_OUTPUT = {
 
 
 @dataclass(frozen=True)
-class Step:
+class ExplainedStep:
     """An agent or a team."""
 
     reach: Entry
@@ -35,7 +35,7 @@ class Step:
 @dataclass(frozen=True)
 class Stage:
     name: str
-    step: Step | None = None
+    step: ExplainedStep | None = None
     specs: tuple[AgentSpec, ...] = ()
     """Of every agent in it, at any depth."""
     uncounted: tuple[str, ...] = ()

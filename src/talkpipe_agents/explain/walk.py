@@ -22,10 +22,10 @@ from talkpipe.pipe.fork import ForkSegment
 from talkpipe_agents.core.config_files import read_text
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import one_line, unknown_name
+from talkpipe_agents.explain.entries import agent_stage, scrubbed, team_stage
+from talkpipe_agents.explain.flow import Entry, Flow, Stage, foreign, forked, in_order
 from talkpipe_agents.segments.agent import LLMAgent
 from talkpipe_agents.segments.bounded import BoundedStep
-from talkpipe_agents.segments.explain.entries import agent_stage, scrubbed, team_stage
-from talkpipe_agents.segments.explain.flow import Entry, Flow, Stage, foreign, forked, in_order
 from talkpipe_agents.segments.inner_script import InnerScript, parse, pipelines_in
 from talkpipe_agents.segments.operators import Chain, Composable, FunctionStep, parts_of
 from talkpipe_agents.segments.script_operators import AgentTeam, ForwardTo

@@ -23,7 +23,7 @@ class CallRecord:
 
 
 @dataclass(slots=True)
-class Past:
+class Recording:
     reviewable: bool
     """Whether a person can later settle a call that waits or is in doubt."""
     replies: list[Reply] = field(default_factory=list)

@@ -5,13 +5,13 @@ from dataclasses import replace
 from talkpipe_agents.core.errors import ToolError
 from talkpipe_agents.core.events import ToolCalled
 from talkpipe_agents.core.outcome import Stop
-from talkpipe_agents.core.past import CallRecord, Past
+from talkpipe_agents.core.recording import CallRecord, Recording
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.tools.tool import Tool
 
 
 async def note(item: Item, record: CallRecord) -> None:
-    if item.job.past:
+    if item.job.recording:
         await item.supervisor.note_call(replace(record))
 
 
@@ -47,7 +47,7 @@ async def get_approval(item: Item, record: CallRecord) -> None:
         await refuse_if_settled(item, record)
 
 
-async def begin(item: Item, tool: Tool, record: CallRecord) -> Past | None:
+async def begin(item: Item, tool: Tool, record: CallRecord) -> Recording | None:
     """Returns what the tool has done so far, where it is an agent and the item can be resumed."""
     item.check_still_wanted()
     if tool.name in item.barred:
@@ -59,10 +59,10 @@ async def begin(item: Item, tool: Tool, record: CallRecord) -> Past | None:
     if not tool.read_only:
         record.state, record.wrote, record.result = "started", True, None
         await note(item, record)
-    return Past.from_fields(so_far or {}) if tool.is_agent and item.job.past else None
+    return Recording.from_fields(so_far or {}) if tool.is_agent and item.job.recording else None
 
 
-async def pause(item: Item, record: CallRecord, inner: Past | None) -> None:
+async def pause(item: Item, record: CallRecord, inner: Recording | None) -> None:
     """Keeps the progress of an agent that was stopped, unless a write of its own is in doubt."""
     unsure = ("started", "in_doubt", "not_repeated")
     if inner and not any(call.state in unsure for call in inner.calls.values()):
@@ -73,8 +73,8 @@ async def pause(item: Item, record: CallRecord, inner: Past | None) -> None:
 async def unknown_result(item: Item, record: CallRecord, cause: str) -> Exception:
     """With a journal a person decides what happens next; without one the model is told."""
     item.barred.add(record.tool)
-    item.budget.note_unknown_write()
-    if item.job.past and item.job.past.reviewable:
+    item.usage.note_unknown_write()
+    if item.job.recording and item.job.recording.reviewable:
         return await _in_doubt(item, record, cause)
     record.state = "not_repeated"
     return ToolError(
@@ -87,6 +87,6 @@ async def _in_doubt(item: Item, record: CallRecord, cause: str) -> Stop:
     if record.state != "in_doubt":
         record.state = "in_doubt"
         await note(item, record)
-    reviewable = item.job.past and item.job.past.reviewable
+    reviewable = item.job.recording and item.job.recording.reviewable
     then = "decide with `talkpipe-agents review`" if reviewable else "run the item again if need be"
     return Stop("in_doubt", f"{cause} It may or may not have taken effect. Find out, and {then}.")

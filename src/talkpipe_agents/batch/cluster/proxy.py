@@ -9,8 +9,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from talkpipe_agents.batch.cluster.connection import cluster
-from talkpipe_agents.batch.cluster.parcel import Parcel
+from talkpipe_agents.batch.cluster.bundle import Bundle
+from talkpipe_agents.batch.cluster.membership import cluster
 from talkpipe_agents.batch.cluster.worker import Message, RayWorker
 from talkpipe_agents.core.errors import AgentError, SetupError
 from talkpipe_agents.core.events import Listener
@@ -42,12 +42,12 @@ class _Remote:
     tickets: dict[int, Any] = field(default_factory=dict)
 
 
-class Link:
-    def __init__(self, parcel: Parcel, place: int = 0) -> None:
+class WorkerProxy:
+    def __init__(self, bundle: Bundle, place: int = 0) -> None:
         self.load = 0
         self.is_dead = False
         self.started = Once(self._start)
-        self._parcel = parcel
+        self._bundle = bundle
         self._place = place
         self._actor: Any = None
         self._jobs: dict[int, _Remote] = {}
@@ -79,7 +79,7 @@ class Link:
         self._actor = _Actor.options(scheduling_strategy=node).remote()
         try:
             async with asyncio.timeout(_START_SECONDS):
-                await self._actor.start.remote(self._parcel)
+                await self._actor.start.remote(self._bundle)
         except (RayError, TimeoutError) as error:
             self._end()
             cause = getattr(error, "cause", None)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from talkpipe_agents.core.spec import AgentSpec, Limits
+from talkpipe_agents.explain.call_size import CallSize, Rates, dearest_rates, largest_call
 from talkpipe_agents.providers.prices import pricer_for
 from talkpipe_agents.providers.registry import source_for
-from talkpipe_agents.segments.explain.call_size import CallSize, Rates, dearest_rates, largest_call
 
 _UNBOUNDED = "unbounded"
 

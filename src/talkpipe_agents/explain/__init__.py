@@ -1,5 +1,5 @@
 """What agent steps can reach and spend, found without running anything."""
 
-from talkpipe_agents.segments.explain.walk import explain_script, explain_step
+from talkpipe_agents.explain.walk import explain_script, explain_step
 
 __all__ = ["explain_script", "explain_step"]
