@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from clock import Clock
 from model_server import ModelServer
 from support import KEY, WIRE_SOURCES, settings_for
 from talkpipe.util.config import get_config, reset_config
@@ -51,6 +52,13 @@ def server(point_at):
     point_at(started.url)
     yield started
     started.stop()
+
+
+@pytest.fixture
+def clock():
+    injected = Clock()
+    yield injected
+    injected.stop()
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ def build(flags=frozenset()):
     class Shop(MCPServer):
         async def _handle_list_tools(self, ctx, params):
             if "--stall-listing" in flags:
+                record("stalled", os.getpid())
                 await anyio.sleep_forever()
             tools = await self.list_tools() + (catalogue() if "--catalogue" in flags else [])
             start = int(params.cursor) if params and params.cursor else 0
@@ -97,4 +98,6 @@ if __name__ == "__main__":
     if "--never-start" not in FLAGS:
         build(FLAGS).run()
     if FLAGS & {"--stubborn", "--never-start"}:
+        if "--never-start" in FLAGS:
+            record("stalled", os.getpid())
         time.sleep(120)

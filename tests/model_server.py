@@ -19,12 +19,14 @@ class Say:
     finish: str | None = "stop"  # or "length", "refusal"; None leaves the finish marker out
     usage: tuple | None = (20, 10)
     reasoning: str = ""
+    extra: dict = field(default_factory=dict)  # fields of a vendor's own, on each call
+    extra_blocks: list = field(default_factory=list)  # Anthropic's, before the others
     status: int = 200
     error: str = "boom"
     headers: dict = field(default_factory=dict)
     drop: bool = False
     delay: float = 0
-    pace: float = 0  # between streamed events; an unstreamed reply waits for them all
+    pace: object = None  # awaited before each streamed event
 
 
 def call(name, /, **arguments):
@@ -95,12 +97,11 @@ class ModelServer:
             return web.json_response(wire.error(say.error), status=say.status, headers=say.headers)
         events = list(wire.events(say))
         if not seen.body.get("stream"):
-            await asyncio.sleep(say.pace * len(events))
             return web.json_response(wire.whole(say))
         response = web.StreamResponse(headers={"Content-Type": wire.stream_type})
         await response.prepare(request)
         for event in events:
-            await asyncio.sleep(say.pace)
+            await (say.pace() if say.pace else asyncio.sleep(0))
             await response.write(wire.frame(json.dumps(event), event).encode())
         await response.write_eof()
         return response

@@ -87,4 +87,4 @@ def test_links_lead_somewhere(page):
 def test_the_published_schema_is_the_real_one():
     from talkpipe_agents.journal.schema import JOURNAL
 
-    assert JOURNAL.migrations[0].strip() in (ROOT / "docs" / "journal.md").read_text()
+    assert JOURNAL.schema.strip() in (ROOT / "docs" / "journal.md").read_text()

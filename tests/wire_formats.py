@@ -127,6 +127,7 @@ class Chat(Events):
                 "id": f"call_{next(_ids)}",
                 "type": "function",
                 "function": {"name": name, "arguments": raw(arguments)},
+                **say.extra,
             }
             for name, arguments in say.calls
         ]
@@ -169,7 +170,7 @@ class Responses(Events):
                 if say.finish == "refusal"
                 else {"type": "output_text", "text": say.text}
             )
-            output.append({"type": "message", "id": "msg", "content": [part]})
+            output.append({"type": "message", "id": "msg", "role": "assistant", "content": [part]})
         output += [
             {
                 "type": "function_call",
@@ -177,6 +178,7 @@ class Responses(Events):
                 "call_id": f"call_{next(_ids)}",
                 "name": name,
                 "arguments": raw(arguments),
+                **say.extra,
             }
             for name, arguments in say.calls
         ]
@@ -227,12 +229,13 @@ class Messages(Events):
         content += [{"type": "text", "text": say.text}] * bool(say.text)
         content += [
             {"type": "tool_use", "id": f"toolu_{next(_ids)}", "name": name, "input": arguments}
+            | say.extra
             for name, arguments in say.calls
         ]
         ends = {"stop": "tool_use" if say.calls else "end_turn", "length": "max_tokens"}
         return {
             "type": "message",
-            "content": content,
+            "content": [*say.extra_blocks, *content],
             "stop_reason": ends.get(say.finish, say.finish),
             "usage": say.usage and {"input_tokens": say.usage[0], "output_tokens": say.usage[1]},
         }
@@ -244,7 +247,10 @@ class Messages(Events):
             "message": {"usage": whole["usage"] and whole["usage"] | {"output_tokens": 1}},
         }
         for index, block in enumerate(whole["content"]):
-            part = {"text": "text", "thinking": "thinking", "tool_use": "input"}[block["type"]]
+            part = {"text": "text", "thinking": "thinking", "tool_use": "input"}.get(block["type"])
+            if part is None:
+                yield {"type": "content_block_start", "index": index, "content_block": block}
+                continue
             blank = block | {part: {} if part == "input" else ""}
             yield {"type": "content_block_start", "index": index, "content_block": blank}
             for piece in pieces(raw(block[part])):
@@ -276,7 +282,8 @@ class Ollama:
 
     def whole(self, say):
         calls = [
-            {"function": {"name": name, "arguments": arguments}} for name, arguments in say.calls
+            {"function": {"name": name, "arguments": arguments}, **say.extra}
+            for name, arguments in say.calls
         ]
         counts = dict(zip(("prompt_eval_count", "eval_count"), say.usage or (), strict=False))
         return {

@@ -20,15 +20,15 @@ if TYPE_CHECKING:
     from talkpipe_agents.core.errors import SetupError as SetupError
     from talkpipe_agents.core.errors import StoreError as StoreError
     from talkpipe_agents.core.errors import ToolError as ToolError
-    from talkpipe_agents.core.outcome import Outcome as Outcome
+    from talkpipe_agents.core.stops import StopReason as StopReason
     from talkpipe_agents.providers.registry import agent_model_sources as agent_model_sources
     from talkpipe_agents.providers.registry import register_agent_model as register_agent_model
     from talkpipe_agents.segments.agent import LLMAgent as LLMAgent
     from talkpipe_agents.segments.operators import Connection as Connection
+    from talkpipe_agents.segments.operators import Team as Team
     from talkpipe_agents.segments.operators import step as step
     from talkpipe_agents.segments.script_tool import ScriptTool as ScriptTool
     from talkpipe_agents.segments.script_tool import make_script_tool as make_script_tool
-    from talkpipe_agents.segments.team import Team as Team
     from talkpipe_agents.tools.functions import FromDeps as FromDeps
     from talkpipe_agents.tools.registry import agent_tool_names as agent_tool_names
     from talkpipe_agents.tools.registry import register_agent_tool as register_agent_tool
@@ -41,11 +41,11 @@ _EXPORTS = {
         *("ApprovalError", "ReplayError", "SetupError", "StoreError", "ToolError"),
     ],
     "core.outcome": ["Outcome"],
+    "core.stops": ["StopReason"],
     "providers.registry": ["agent_model_sources", "register_agent_model"],
     "segments.agent": ["LLMAgent"],
     "segments.script_tool": ["ScriptTool", "make_script_tool"],
-    "segments.operators": ["Connection", "step"],
-    "segments.team": ["Team"],
+    "segments.operators": ["Connection", "Team", "step"],
     "tools.functions": ["FromDeps"],
     "tools.registry": ["agent_tool_names", "register_agent_tool"],
     "tools.shipped.ask": ["make_ask_user"],

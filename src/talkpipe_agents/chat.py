@@ -8,35 +8,33 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from talkpipe_agents.batch.fields import Fields, prompt_of
+from talkpipe_agents.batch.fields import content_of
 from talkpipe_agents.batch.run import error_for
-from talkpipe_agents.batch.settings import agent_spec, check_together
+from talkpipe_agents.batch.settings import agent_spec
 from talkpipe_agents.batch.step import Step
 from talkpipe_agents.core.config_files import absolute
+from talkpipe_agents.core.content import plain_message
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.events import Event, Listener
+from talkpipe_agents.core.holds import Holds
 from talkpipe_agents.core.job import Conversation, Job, current_caller
-from talkpipe_agents.core.loop import hand_over, submit, wait_for
-from talkpipe_agents.core.outcome import Outcome, cap_notice
-from talkpipe_agents.core.spec import AgentSpec, Limits, RunSpec
+from talkpipe_agents.core.loop import PerProcess, hand_over, submit, wait_for
+from talkpipe_agents.core.outcome import Outcome
+from talkpipe_agents.core.spec import Spec, StepParameters
+from talkpipe_agents.core.stops import cap_notice
 from talkpipe_agents.core.stores import note_store
-from talkpipe_agents.core.text import as_text, unknown_name
+from talkpipe_agents.core.text import as_text
 from talkpipe_agents.journal.memory import Memory
-from talkpipe_agents.runner.runner import Runner
+from talkpipe_agents.runner.runner import LocalExecutor, Runner
 
-_PARAMETERS = {
-    *AgentSpec.model_fields.keys() - {"limits", "bind"},
-    *Limits.model_fields,
-    *("on_event", "on_limit", "requests_per_minute", "tokens_per_minute"),
-    *("budget_tokens", "budget_usd", "approver"),
-}
+_PARAMETERS = StepParameters.those(lambda parameter: parameter.chat)
 
 
 @dataclass(slots=True)
 class _Thread:
     conversation: Conversation = field(default_factory=Conversation)
     stored_ids: list[int] = field(default_factory=list)
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    turn: PerProcess[asyncio.Lock] = field(default_factory=lambda: PerProcess(asyncio.Lock))
     questions: int = 0
 
 
@@ -55,20 +53,13 @@ class AgentChat:
         memory: str | Path | None = None,
         **parameters: Any,
     ) -> None:
-        for name in parameters.keys() - _PARAMETERS:
-            raise SetupError(unknown_name("AgentChat parameter", name, _PARAMETERS))
         parameters.update(model=model, source=source, system_prompt=system_prompt)
-        spec, run_spec = agent_spec(parameters), RunSpec.pick(parameters)
-        check_together(spec, run_spec)
+        spec: Spec = agent_spec(StepParameters.among(_PARAMETERS, "AgentChat", parameters))
         runner = Runner(spec, {})
         self._step = Step(
-            spec.name,
-            run_spec,
-            Fields(),
-            lambda _, text: Job(prompt_of(text)),
-            lambda: (runner.executor(), runner),
+            spec, lambda _, text: Job(content_of(text)), lambda: (LocalExecutor(runner), runner)
         )
-        self._has_servers = bool(runner.grants.sources)
+        self._holds = PerProcess(Holds)
         self._threads: dict[str, _Thread] = {}
         self._memory = None
         if memory and memory != ":memory:":
@@ -76,7 +67,7 @@ class AgentChat:
                 raise SetupError(f"memory must be the path of a file, not {memory!r}.")
             path = absolute(memory)
             note_store(path)
-            self._memory = Memory(path)
+            self._memory = PerProcess(lambda: Memory(path))
 
     def ask(self, text: str, thread_id: str | None = None) -> Any:
         """The answer, or a notice that names the cap which ended the turn without one.
@@ -117,9 +108,10 @@ class AgentChat:
         """A copy of what the model will be sent of a thread."""
         key = _key(thread_id)
         if self._memory is None:
-            return copy.deepcopy(self._threads.get(key, _Thread()).conversation.messages)
-        self._memory.catch_up(key, conversation := Conversation(), [])
-        return conversation.messages
+            conversation = self._threads.get(key, _Thread()).conversation
+        else:
+            self._memory.get().catch_up(key, conversation := Conversation(), [])
+        return copy.deepcopy(list(map(plain_message, conversation.messages)))
 
     @property
     def last_result(self) -> Outcome | None:
@@ -149,25 +141,26 @@ class AgentChat:
     async def _turn(self, job: Job, thread_id: str | None) -> Outcome:
         key = _key(thread_id)
         thread = self._threads.setdefault(key, _Thread())
-        async with thread.turn:
+        async with thread.turn.get():
             thread.questions += 1
             # The turn works on a copy, which becomes the thread only once it has been saved.
             draft, ids = copy.copy(thread.conversation), list(thread.stored_ids)
             job.conversation, job.position = draft, thread.questions
             if self._memory:
-                await asyncio.to_thread(self._memory.catch_up, key, draft, ids)
-            outcome = await self._step.one(job, keep_open=self._has_servers)
+                await asyncio.to_thread(self._memory.get().catch_up, key, draft, ids)
+            outcome = await self._step.one(job, self._holds.get())
             if outcome.failed:
                 raise error_for(outcome)
             if self._memory:
-                await asyncio.to_thread(self._memory.add_last, key, draft, ids)
+                await asyncio.to_thread(self._memory.get().add_last, key, draft, ids)
             thread.conversation, thread.stored_ids = draft, ids
         return outcome
 
     async def _close(self) -> None:
-        await self._step.close()
+        holds, self._holds = self._holds.get(), PerProcess(Holds)
+        await holds.release()
         if self._memory:
-            await asyncio.to_thread(self._memory.close)
+            await asyncio.to_thread(self._memory.get().close)
 
 
 def _key(thread_id: str | None) -> str:

@@ -152,14 +152,15 @@ def test_it_reads_a_run_in_progress(scripted_model, command):
     assert (states["answered"], states["started"]) == (1, 1)
 
 
-def test_a_write_that_timed_out_is_in_doubt(scripted_model, report):
+def test_a_write_that_timed_out_is_in_doubt(scripted_model, report, clock):
     async def stall() -> str:
         """Never finish."""
+        clock.advance(61)
         await asyncio.Event().wait()
 
     scripted_model.call("stall")
     with contextlib.suppress(AgentError):
-        run(["One"], tools=[stall], tool_timeout=0.05)
+        run(["One"], tools=[stall])
 
     assert "1 call in doubt" in report("-o", "page.html")
     assert steps_in(report)[0]["tools"][0]["writes"] == 1

@@ -150,10 +150,12 @@ def test_a_write_in_doubt_deep_inside_is_not_paused_over(clerk, server, refunds)
     assert (lead(middle).run("a").stop_reason, refunds) == ("in_doubt", {"a": 1})
 
 
-def test_an_agent_tool_that_is_cut_off_between_calls_goes_on(clerk, server, refunds):
+def test_an_agent_tool_that_is_cut_off_between_calls_goes_on(clerk, server, refunds, clock):
     respond = server.respond
-    server.respond = lambda seen: Say("late", delay=60) if seen.results else respond(seen)
-    assert lead(clerk(), item_timeout=2).run("a").stop_reason == "item_timeout"
+    server.respond = lambda seen: (
+        (clock.advance(31) or Say("late", delay=600)) if seen.results else respond(seen)
+    )
+    assert lead(clerk(), item_timeout=30).run("a").stop_reason == "item_timeout"
     server.respond = respond
     assert (lead(clerk()).run("a").value, refunds) == ("lead(m(refunded))", {"a": 1})
 

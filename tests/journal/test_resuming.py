@@ -228,17 +228,21 @@ def test_no_credential_is_stored(agent, server, tmp_path):
 @pytest.mark.parametrize(
     ("decision", "runs", "told"), [("--approve", 2, "refunded"), ("--deny", 1, "not repeated")]
 )
-def test_a_write_that_timed_out_is_in_doubt_until_decided(agent, capsys, decision, runs, told):
+def test_a_write_that_timed_out_is_in_doubt_until_decided(
+    agent, clock, capsys, decision, runs, told
+):
     release, started = threading.Event(), []
 
     def refund(order: str):
         started.append(order)
+        if not release.is_set():
+            clock.advance(61)
         release.wait()
         return "refunded"
 
     for _ in range(2):
         with pytest.raises(ItemError, match="in_doubt"):
-            list(agent(tools=[refund], tool_timeout=0.2)(["a"]))
+            list(agent(tools=[refund])(["a"]))
     release.set()
     main(["review", "run.db", "--approve-all"])
     (doubt,) = undecided(capsys)
@@ -400,14 +404,15 @@ def ask_inner(seen):
     return call("inner", text="x") if "inner" in seen.tools else call(*seen.tools, thought="x")
 
 
-def test_an_unknown_write_inside_an_agent_tool_puts_the_outer_call_in_doubt(agent, server):
+def test_an_unknown_write_inside_an_agent_tool_puts_the_outer_call_in_doubt(agent, server, clock):
     release = threading.Event()
 
     def hang(thought: str):
+        clock.advance(11)
         release.wait()
 
     server.respond = ask_inner
-    inner = LLMAgent("m", "ollama", name="inner", tools=[hang], tool_timeout=0.1)
+    inner = LLMAgent("m", "ollama", name="inner", tools=[hang], tool_timeout=10)
     assert agent(tools=[inner]).run("a").stop_reason == "in_doubt"
     release.set()
 

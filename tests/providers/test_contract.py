@@ -1,5 +1,6 @@
 """Every network source is held to the same behaviour."""
 
+import asyncio
 import json
 
 import pytest
@@ -192,14 +193,23 @@ def test_missing_usage_is_estimated_and_the_caps_still_work(server, wire):
     )
 
 
-def test_a_silent_model_times_out(server, network):
-    server.respond = lambda seen: Say("late", delay=30)
-    assert LLMAgent(**network, timeout=0.1, retries=1).run("q").stop_reason == "timeout"
+def test_a_silent_model_times_out(server, network, clock):
+    server.respond = lambda seen: clock.advance(121) or Say("late", delay=600)
+    assert LLMAgent(**network, retries=1).run("q").stop_reason == "timeout"
 
 
-def test_a_long_healthy_reply_is_retried_streamed(server, wire):
-    server.respond = lambda seen: Say("abc" * 50, pace=0.02)
-    assert LLMAgent(**wire, timeout=0.7).run("q").value == "abc" * 50
+def test_a_long_healthy_reply_is_retried_streamed(server, wire, clock):
+    async def slowly():
+        clock.advance(5)
+        await asyncio.sleep(0.002)  # for the client to read the last event
+
+    def respond(seen):
+        if seen.body["stream"]:
+            return Say("abc" * 50, pace=slowly)
+        return clock.advance(250) or Say("abc" * 50, delay=600)
+
+    server.respond = respond
+    assert LLMAgent(**wire, timeout=200).run("q").value == "abc" * 50
     assert [seen.body["stream"] for seen in server.requests] == [False, True]
 
 

@@ -48,7 +48,7 @@ def test_configured_defaults_apply_but_not_to_local(configure):
         TALKPIPE_LLM_TIMEOUT="7",
     )
     spec = LLMAgent().spec
-    assert (spec.source, spec.model, spec.limits.timeout) == ("ollama", "llama3.2", 7)
+    assert (spec.source, spec.model, spec.timeout) == ("ollama", "llama3.2", 7)
     assert LLMAgent(source="local").spec.model == "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from typing import Literal
 
 import pytest
@@ -129,26 +128,28 @@ def test_secrets_do_not_reach_the_model(scripted_model, monkeypatch):
     assert scripted_model.tool_results[0].text.endswith("?token=[secret]")
 
 
-def test_a_write_that_timed_out_is_refused_for_the_rest_of_the_item(scripted_model):
+def test_a_write_that_timed_out_is_refused_for_the_rest_of_the_item(scripted_model, clock):
     release, runs = threading.Event(), []
 
     def refund():
         runs.append(1)
         if len(runs) == 1:
+            clock.advance(61)
             release.wait()
 
     scripted_model.call("refund").call("refund").say("Unknown.").call("refund").say("Done.")
-    assert list(agent(tools=[refund], tool_timeout=0.3)(["a", "b"])) == ["Unknown.", "Done."]
+    assert list(agent(tools=[refund])(["a", "b"])) == ["Unknown.", "Done."]
     release.set()
     timed_out, refused, next_item = scripted_model.tool_results
     assert "result is unknown" in timed_out.text and refused.text.startswith("Error: Not run")
     assert (next_item.status, len(runs)) == ("success", 2)
 
 
-def test_a_tool_that_ignores_cancellation_is_left_behind(scripted_model):
+def test_a_tool_that_ignores_cancellation_is_left_behind(scripted_model, clock):
     release = threading.Event()
 
     async def stubborn():
+        clock.advance(61)
         while not release.is_set():
             try:
                 await asyncio.sleep(0.01)
@@ -156,23 +157,24 @@ def test_a_tool_that_ignores_cancellation_is_left_behind(scripted_model):
                 continue
 
     scripted_model.call("stubborn").say("ok")
-    assert agent(tools=[stubborn], tool_timeout=0.05).run("q").value == "ok"
+    assert agent(tools=[stubborn]).run("q").value == "ok"
     release.set()
 
 
-def test_item_timeout(scripted_model):
+def test_item_timeout(scripted_model, clock):
     async def slow():
-        await asyncio.sleep(60)
+        clock.advance(31)
+        await asyncio.sleep(600)
 
     scripted_model.call("slow")
-    outcome = agent(tools=[slow], item_timeout=0.2).run("q")
+    outcome = agent(tools=[slow], item_timeout=30).run("q")
     assert (outcome.stop_reason, outcome.value) == ("item_timeout", None)
 
 
-def test_waiting_for_a_person_counts_against_no_timeout(scripted_model):
-    ask_user = make_ask_user(lambda question: time.sleep(0.8) or "Blue.")
+def test_waiting_for_a_person_counts_against_no_timeout(scripted_model, clock):
+    ask_user = make_ask_user(lambda question: clock.advance(3600) or "Blue.")
     scripted_model.call("ask_user", question="Colour?").say("ok")
-    outcome = agent(tools=[ask_user], tool_timeout=0.1, item_timeout=0.5).run("q")
+    outcome = agent(tools=[ask_user], item_timeout=100).run("q")
     assert (outcome.value, outcome.tool_results[0].text) == ("ok", "Blue.")
 
 

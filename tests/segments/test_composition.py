@@ -236,6 +236,9 @@ def test_the_types_of_teams(command, tmp_path):
         "other, plain = LLMAgent(deps=1), LLMAgent()\n"
         "assert_type(a.deps, Deps)\n"
         "assert_type(plain, LLMAgent[None])\n"
+        "LLMAgent('m', 'ollama', tools='calculator', max_turns=3, journal='run.db')\n"
+        "LLMAgent(max_turns='many')  # type: ignore[arg-type]\n"
+        "LLMAgent(max_turn=3)  # type: ignore[call-arg]\n"
         + "".join(
             f"assert_type({team}, Team[{deps}])\n"
             for deps, teams in {

@@ -91,9 +91,9 @@ def test_many_inner_agents_do_not_starve(server):
     assert list(LLMAgent("m", "ollama", tools=[inner], concurrency=40)(["q"] * 40)) == ["0"] * 40
 
 
-def test_an_inner_agent_stops_when_its_tool_call_times_out(server):
+def test_an_inner_agent_stops_when_its_tool_call_times_out(server, clock):
     release, over = threading.Event(), threading.Event()
-    register_agent_tool(lambda text: release.wait(), "block")
+    register_agent_tool(lambda text: clock.advance(11) or release.wait(), "block")
 
     def delegate(text: str):
         try:
@@ -102,6 +102,6 @@ def test_an_inner_agent_stops_when_its_tool_call_times_out(server):
             over.set()
 
     server.respond = echo_result
-    assert "timed out" in LLMAgent("m", "ollama", tools=[delegate], tool_timeout=0.5).run("q").value
+    assert "timed out" in LLMAgent("m", "ollama", tools=[delegate], tool_timeout=10).run("q").value
     release.set()
     assert over.wait(30) and len(server.requests) == 3

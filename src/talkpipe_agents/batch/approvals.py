@@ -6,7 +6,7 @@ import copy
 from talkpipe_agents.core.errors import AgentError, SetupError
 from talkpipe_agents.core.events import ToolCalled
 from talkpipe_agents.core.secrets import scrub
-from talkpipe_agents.core.spec import RunSpec
+from talkpipe_agents.core.spec import Spec
 from talkpipe_agents.core.terminal import ask_on_terminal, somebody_is_there
 from talkpipe_agents.core.text import as_text, describe, one_line, printable
 from talkpipe_agents.runner.logs import item_label, logger
@@ -14,7 +14,7 @@ from talkpipe_agents.tools.functions import as_async
 
 
 class Approvals:
-    def __init__(self, spec: RunSpec) -> None:
+    def __init__(self, spec: Spec) -> None:
         self._approver = as_async(spec.approver) if spec.approver else None
         self._can_wait = spec.journal is not None
         # Questions queue here and not on threads, so that those of a stopped run are never shown.

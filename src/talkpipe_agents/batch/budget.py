@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
-from talkpipe_agents.core.outcome import Stop
 from talkpipe_agents.core.reply import Usage
+from talkpipe_agents.core.stops import Stop, StopReason
 
 # Until an item has finished, take it to be this many of the largest call so far.
 _CALLS_PER_UNSEEN_ITEM = 16
@@ -68,7 +68,7 @@ class RunBudget:
             need = max(prompt, min(prompt + self._largest_surprise, self._largest_call or 0))
             if self.spent + need > self._limit * (1 + 1e-9):
                 raise Stop(
-                    "budget",
+                    StopReason.BUDGET,
                     f"The run's {self._parameter}={self._limit:.10g} is spent: {self.spent:.10g} "
                     f"used, and the next model call needs about {need:.6g}. Raise it to go on.",
                 )

@@ -9,23 +9,22 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from talkpipe_agents.batch.rows import all_columns, is_row, own_columns, without_line_labels
+from talkpipe_agents.core.content import Content
 from talkpipe_agents.core.data import as_collection, has_own_text, is_missing, is_record
 from talkpipe_agents.core.errors import SetupError
-from talkpipe_agents.core.outcome import Outcome, Stop
-from talkpipe_agents.core.spec import Settings, Text
+from talkpipe_agents.core.outcome import Outcome
+from talkpipe_agents.core.spec import Spec
+from talkpipe_agents.core.stops import Stop, StopReason
 from talkpipe_agents.core.text import as_text, listing, one_line
 
 _MISSING = object()
 _STRUCTURES = (Mapping, Set, list, tuple, BaseModel)
 
 
-class Fields(Settings):
-    field: Text = None
-    set_as: Text = None
-    record_as: Text = None
-
-    def check(self, on_error: str) -> None:
-        if self.set_as is None and (self.record_as or on_error == "keep"):
+class Fields:
+    def __init__(self, spec: Spec) -> None:
+        self.field, self.set_as, self.record_as = spec.field, spec.set_as, spec.record_as
+        if self.set_as is None and (self.record_as or spec.on_error == "keep"):
             needs = "record_as" if self.record_as else 'on_error="keep"'
             raise SetupError(f"{needs} needs `set_as`: without it only the bare answer flows on.")
         if self.set_as and self.set_as == self.record_as:
@@ -69,18 +68,24 @@ class Fields(Settings):
         return duplicate
 
 
-def prompt_of(subject: Any) -> str:
+def content_of(subject: Any) -> Content:
+    return [{"text": _prompt_of(subject)}]
+
+
+def _prompt_of(subject: Any) -> str:
     if isinstance(subject, bytes | bytearray):
-        raise Stop("bad_item", "Its prompt is bytes. Decode them to text first.")
+        raise Stop(StopReason.BAD_ITEM, "Its prompt is bytes. Decode them to text first.")
     if _is_blank(subject):
-        raise Stop("bad_item", "It is blank, so there is nothing to ask. Leave it out.")
+        raise Stop(StopReason.BAD_ITEM, "It is blank, so there is nothing to ask. Leave it out.")
     if isinstance(subject, str):
         return as_text(subject)
     if isinstance(subject, _STRUCTURES) or dataclasses.is_dataclass(subject):
         try:
             return as_text(_steady(subject))
         except RecursionError:
-            raise Stop("bad_item", "It nests too deeply. Pick a part with `field`.") from None
+            raise Stop(
+                StopReason.BAD_ITEM, "It nests too deeply. Pick a part with `field`."
+            ) from None
     if (collection := as_collection(subject)) is not None:
         return as_text(collection)
     if not has_own_text(subject):
@@ -160,4 +165,4 @@ def _bad(item: Any, problem: str, fix: str) -> Stop:
             else ()
         )
     has = f"its fields are: {listing(names)}" if names else "it has no fields"
-    return Stop("bad_item", f"{problem}. It is a {type(item).__name__}, and {has}. {fix}.")
+    return Stop(StopReason.BAD_ITEM, f"{problem}. It is a {type(item).__name__}, and {has}. {fix}.")

@@ -1,10 +1,9 @@
-"""One run of a step: its executor, its budget, and the verdict on each item."""
+"""One run of a step: what its items share, and how long that lasts."""
 
+import asyncio
 import contextlib
 import functools
-import shlex
 from collections.abc import Callable, Coroutine
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from talkpipe_agents.batch.approvals import Approvals
@@ -20,9 +19,10 @@ from talkpipe_agents.core.errors import (
     SetupError,
 )
 from talkpipe_agents.core.job import Executor, Job
-from talkpipe_agents.core.loop import Once, wait_for
-from talkpipe_agents.core.outcome import CAPS, PROVIDER_DOWN, Outcome
-from talkpipe_agents.core.spec import RunSpec
+from talkpipe_agents.core.loop import Once, closers, wait_for
+from talkpipe_agents.core.outcome import Outcome
+from talkpipe_agents.core.spec import Spec
+from talkpipe_agents.core.stops import CAPS, PROVIDER_DOWN, StopReason
 from talkpipe_agents.runner.logs import item_label, logger, notify
 from talkpipe_agents.runner.runner import Runner
 
@@ -32,55 +32,76 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """`runner` is None for a team, which has no journal or approvals of its own."""
+    """What the items of one run share: budgets, approvals, the journal and the executor.
 
-    def __init__(
-        self, spec: RunSpec, executor: Executor, pacer: Pacer, runner: Runner | None
-    ) -> None:
-        self.spec = spec
+    Its owner is a stream, a team's run or, for single items, the step. The counts last as long as
+    the run does. The journal and the servers are open only while somebody holds it.
+    """
+
+    def __init__(self, spec: Spec, executor: Executor, pacer: Pacer, runner: Runner | None) -> None:
+        """`runner` is None for a team, which has no journal or approvals of its own."""
         self._executor = executor
         limits = {"budget_tokens": spec.budget_tokens, "budget_usd": spec.budget_usd}
         budgets = {name: RunBudget(name, limit) for name, limit in limits.items() if limit}
         self._shared = Shared(budgets, pacer, Approvals(spec))
-        if runner and runner.spec.approve and not spec.replay:
+        if spec.approve and not spec.replay:
             self._shared.approvals.check_somebody_can_decide()
         self._resuming: Resuming | None = None
         if runner and spec.journal:
             from talkpipe_agents.batch import resuming
 
-            self._resuming = resuming.Resuming(spec, runner)
+            self._resuming = resuming.Resuming(runner)
         self._shared_prompt = ""
         self._opened = Once(self._open)
         self._listeners = (spec.on_event,) if spec.on_event else ()
+        self._holders = 0
+        self._closing: asyncio.Task[None] | None = None
+
+    @property
+    def has_servers(self) -> bool:
+        return self._executor.has_servers
+
+    def hold(self) -> None:
+        """Call this and `release` on the agent loop."""
+        self._holders += 1
+
+    async def release(self) -> None:
+        self._holders -= 1
+        if not self._holders:
+            await self.close()
+
+    async def close(self) -> None:
+        """Whoever still holds it. The work is finished even if this is cancelled."""
+        closers.discard(self.close)
+        self._closing = asyncio.create_task(self._close_after(self._closing))
+        await asyncio.shield(self._closing)
 
     def start(self, job: Job) -> Outcome | Callable[[], Coroutine[Any, Any, Outcome]]:
-        """From the calling thread: a finished item's outcome at once, or the work to do."""
+        """From a stream's own thread: a finished item's outcome at once, or the work to do."""
         if self._resuming and not self._shared.journal:
             wait_for(self._ready_for(job))
         match = self._prepare(job)
         if match and match.outcome:
-            return self._conclude(job, match.outcome)
+            return _announced(job, match.outcome)
         return functools.partial(self._work, job, match)
 
-    async def process(self, job: Job, may_be_retried: bool = False) -> Outcome:
+    async def process(self, job: Job) -> Outcome:
         """`start` and the work together, on the agent loop."""
+        while self._closing and not self._closing.done():  # begun by its last holder
+            await asyncio.wait([self._closing])
         if self._resuming:
             await self._ready_for(job)
         match = self._prepare(job)
         if match and match.outcome:
-            return self._conclude(job, match.outcome)
-        outcome = None
-        try:
-            outcome = await self._work(job, match)
-            return outcome
-        finally:
-            if may_be_retried and self._resuming and match and (not outcome or outcome.failed):
-                self._resuming.give_back(job, match)
+            return _announced(job, match.outcome)
+        return await self._work(job, match)
 
-    async def close(self) -> None:
-        journal, self._shared.journal = self._shared.journal, None
+    async def _close_after(self, earlier: asyncio.Task[None] | None) -> None:
+        if earlier and not earlier.done():
+            await asyncio.wait([earlier])
         try:
             await self._opened.forget()
+            journal, self._shared.journal = self._shared.journal, None
             if journal:
                 await journal.close()
         finally:
@@ -104,52 +125,58 @@ class Run:
         caller = job.caller
         job.listeners += self._listeners + (caller.listeners if caller else ())
         job.wants_text = bool(job.listeners)
-        if self._resuming and caller and caller.is_tool:
+        if self._resuming is None:
+            return None
+        if caller and caller.is_tool:
             raise SetupError(
                 "An agent inside a tool cannot have a journal. Give the outer step one."
             )
-        return self._resuming.match(job) if self._resuming else None
+        match = self._resuming.match(job)
+        if job.claims is not None:
+            job.claims.append(functools.partial(self._resuming.give_back, job, match))
+        return match
 
     async def _work(self, job: Job, match: "Match | None") -> Outcome:
-        journal_id = 0
-        if self._resuming and match:
-            journal_id, job.recording = self._resuming.journal.begin(match.key, job, match.entry)
+        journal_id, resuming = 0, self._resuming
+        if resuming and match:
+            journal_id, job.recording = resuming.begin(job, match)
         supervisor = ItemSupervisor(self._shared, job, journal_id)
         try:
-            async with job.conversation.turn if job.conversation else contextlib.nullcontext():
+            async with (
+                job.conversation.turn.get() if job.conversation else contextlib.nullcontext()
+            ):
                 exchanges = len(job.conversation.exchanges) if job.conversation else 0
                 await supervisor.admit()
                 outcome = await self._executor.run(job, supervisor)
-                if self._resuming:
-                    await self._resuming.end(journal_id, job, outcome, exchanges)
+                if resuming:
+                    await resuming.end(journal_id, job, outcome, exchanges)
+        except BaseException:
+            if resuming:
+                resuming.journal.abandon()
+            raise
         finally:
             supervisor.release()
-        return self._conclude(job, outcome)
+        return _announced(job, outcome)
 
-    def _conclude(self, job: Job, outcome: Outcome) -> Outcome:
-        if outcome.capped and not outcome.failed:
-            reached = f"It reached {CAPS[outcome.stop_reason]} with no answer"
-            # Inside a tool, partial text would reach the calling model as if it were an answer.
-            if self.spec.on_limit == "fail" or (job.caller and job.caller.is_tool):
-                outcome = replace(outcome, value=None, error=f"{reached}. Raise that limit.")
-            else:
-                label = item_label(outcome.item, outcome.agent)
-                logger.warning("%s was capped (%s). %s.", label, outcome.stop_reason, reached)
-        if outcome.stop_reason == "awaiting_approval" and self.spec.journal:
-            review = f"talkpipe-agents review {shlex.quote(str(self.spec.journal))}"
-            outcome = replace(
-                outcome, error=f"{outcome.error} Decide with `{review}`, and run again."
-            )
-        notify(job.listeners, outcome)
-        return outcome
+
+def _announced(job: Job, outcome: Outcome) -> Outcome:
+    if outcome.capped and not outcome.failed:
+        logger.warning(
+            "%s was capped (%s). It reached %s with no answer.",
+            item_label(outcome.item, outcome.agent),
+            outcome.stop_reason,
+            CAPS[outcome.stop_reason],
+        )
+    notify(job.listeners, outcome)
+    return outcome
 
 
 def error_for(outcome: Outcome) -> ItemError:
     label = item_label(outcome.item, outcome.agent)
-    if outcome.stop_reason == "budget":
+    if outcome.stop_reason == StopReason.BUDGET:
         return BudgetError(f"{label} did not finish. {outcome.error}", outcome)
-    if outcome.stop_reason == "awaiting_approval":
+    if outcome.stop_reason == StopReason.AWAITING_APPROVAL:
         return ApprovalError(f"{label} did not finish. {outcome.error}", outcome)
-    kinds = {"bad_item": BadItemError, **dict.fromkeys(PROVIDER_DOWN, ProviderError)}
+    kinds = {StopReason.BAD_ITEM: BadItemError, **dict.fromkeys(PROVIDER_DOWN, ProviderError)}
     message = f"{label} failed ({outcome.stop_reason}). {outcome.error}"
     return kinds.get(outcome.stop_reason, ItemError)(message, outcome)

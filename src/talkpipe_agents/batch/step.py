@@ -1,7 +1,9 @@
-"""What every face is built on: items in, outcomes and output items out."""
+"""What every interface is built on: items in, outcomes and output items out."""
 
-import asyncio
+import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sized
+from contextvars import ContextVar
 from typing import Any
 
 from talkpipe.pipe.core import is_metadata
@@ -12,70 +14,74 @@ from talkpipe_agents.batch.progress import Progress
 from talkpipe_agents.batch.run import Run, error_for
 from talkpipe_agents.batch.window import Slot, Window
 from talkpipe_agents.core.errors import ApprovalError, BudgetError, ItemError, ProviderError
+from talkpipe_agents.core.holds import Holds
 from talkpipe_agents.core.job import Caller, Executor, Job
-from talkpipe_agents.core.loop import closers
-from talkpipe_agents.core.outcome import ENDS_THE_RUN, Outcome, Stop
-from talkpipe_agents.core.spec import RunSpec
+from talkpipe_agents.core.loop import PerProcess, closers, wait_for
+from talkpipe_agents.core.outcome import Outcome
+from talkpipe_agents.core.spec import Spec
+from talkpipe_agents.core.stops import ENDS_THE_RUN, PROVIDER_ERRORS, Stop, StopReason
 from talkpipe_agents.runner.logs import logger
+from talkpipe_agents.runner.outcomes import decide
 from talkpipe_agents.runner.runner import Runner
 
 # This many faults of the provider's in a row are no longer a matter of single items.
 _MOST_FAULTS_IN_A_ROW = 50
-_PROVIDER_FAULTS = {
-    *("bad_request", "server_error", "rate_limited", "timeout", "incomplete_reply", "model_error")
-}
+_UNFINISHED = (StopReason.BUDGET, StopReason.AWAITING_APPROVAL)
+
+
+_in_single_item: ContextVar[bool] = ContextVar("in_single_item", default=False)
+
+
+@contextlib.contextmanager
+def as_single_items(is_single: bool = True) -> Iterator[None]:
+    """A stream that starts in here is no run of its own: its items are single ones."""
+    token = _in_single_item.set(is_single)
+    try:
+        yield
+    finally:
+        _in_single_item.reset(token)
+
+
+class Lasting:
+    """What a step keeps from one call to the next."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.pacer = Pacer(spec.requests_per_minute, spec.tokens_per_minute)
+        self.single_items: Run | None = None
+        """Single items all share one run, so that a loop of them cannot get round its budget."""
 
 
 class Step:
     def __init__(
         self,
-        name: str | None,
-        spec: RunSpec,
-        fields: Fields,
+        spec: Spec,
         job_for: Callable[[Any, Any], Job],
-        new_work: Callable[[], tuple[Executor, Runner | None]],
+        new_executor: Callable[[], tuple[Executor, Runner | None]],
         kind: str = "llmAgent",
     ) -> None:
-        fields.check(spec.on_error)
-        self.name = name
-        self._kind = kind
         self.spec = spec
-        self.fields = fields
+        self.fields = Fields(spec)
         self.last_result: Outcome | None = None
         self.job_for = job_for
         """From an item and the part of it that `field` picks."""
-        self._new_work = new_work
-        self._pacer = Pacer(spec.requests_per_minute, spec.tokens_per_minute)
-        self._standing_run: Run | None = None
-        self._single_items = 0
+        self.lasting = PerProcess(lambda: Lasting(spec))
+        self._kind = kind
+        self._new_executor = new_executor
 
     def new_run(self) -> Run:
-        executor, runner = self._new_work()
-        return Run(self.spec, executor, self._pacer, runner)
+        executor, runner = self._new_executor()
+        return Run(self.spec, executor, self.lasting.get().pacer, runner)
 
-    async def one(self, job: Job, keep_open: bool = False) -> Outcome:
-        """Single items all share one run, so that a loop of them cannot get round its budget."""
-        run = self._standing_run = self._standing_run or self.new_run()
-        closers.add(self.close)
-        self._single_items += 1
+    async def one(self, job: Job, holds: Holds | None = None) -> Outcome:
+        """`holds` keeps any servers open for the next item."""
+        run = self._held_for_single_items()
         try:
-            outcome = self.last_result = await run.process(job, may_be_retried=True)
+            outcome = self.last_result = await _as_single_item(run, job)
         finally:
-            self._single_items -= 1
-            if not (self._single_items or keep_open):
-                await asyncio.shield(self.close())
+            await _release(run, holds or (job.caller.holds if job.caller else None))
         if outcome.failed and type(error := error_for(outcome)) is not ItemError:
             raise error
         return outcome
-
-    async def close(self) -> None:
-        """Lets go of what single items have opened."""
-        try:
-            if self._standing_run:
-                await self._standing_run.close()
-        finally:
-            if not self._single_items:
-                closers.discard(self.close)
 
     def job(self, item: Any, caller: Caller | None) -> Job:
         try:
@@ -86,21 +92,32 @@ class Step:
         return job
 
     def stream(self, items: Iterable[Any], caller: Caller | None) -> Iterator[Any]:
-        run = self.new_run()
+        # Read now: talkpipe may pull the outputs in a greenlet, which has no context variables.
+        is_single = _in_single_item.get() or bool(caller and caller.holds)
+        return self._stream(items, caller, is_single)
+
+    def _stream(
+        self, items: Iterable[Any], caller: Caller | None, is_single: bool
+    ) -> Iterator[Any]:
         total = len(items) if isinstance(items, Sized) else None
-        setting = False if caller and self.spec.progress is None else self.spec.progress
-        progress = Progress(setting, self.name or self._kind, total)
+        is_quiet = (caller or is_single) and self.spec.progress is None
+        progress = Progress(
+            False if is_quiet else self.spec.progress, self.spec.name or self._kind, total
+        )
 
         def on_finish(slot: Slot) -> None:
-            if isinstance(slot.result, Outcome) and slot.result.stop_reason not in (
-                "budget",
-                "awaiting_approval",
-            ):
+            if isinstance(slot.result, Outcome) and slot.result.stop_reason not in _UNFINISHED:
                 progress.add(slot.result)
 
+        if is_single:
+            run = wait_for(self._join_single_items())
+        else:
+            (run := self.new_run()).hold()  # no other thread knows of it yet
+        release = functools.partial(_release, run, caller.holds if caller else None)
         try:
-            with Window(self.spec.concurrency, on_finish, self._ends_the_run, run.close) as window:
-                yield from self._outputs(window.in_order(self._slots(run, items, caller)))
+            with Window(self.spec.concurrency, on_finish, self._ends_the_run, release) as window:
+                slots = self._slots(run, items, caller, is_single)
+                yield from self._outputs(window.in_order(slots))
         except Exception as error:
             if caller:
                 caller.failure = error
@@ -108,7 +125,19 @@ class Step:
         finally:
             progress.close()
 
-    def _slots(self, run: Run, items: Iterable[Any], caller: Caller | None) -> Iterator[Slot]:
+    def _held_for_single_items(self) -> Run:
+        lasting = self.lasting.get()
+        run = lasting.single_items = lasting.single_items or self.new_run()
+        run.hold()
+        closers.add(run.close)
+        return run
+
+    async def _join_single_items(self) -> Run:
+        return self._held_for_single_items()
+
+    def _slots(
+        self, run: Run, items: Iterable[Any], caller: Caller | None, is_single: bool
+    ) -> Iterator[Slot]:
         position = 0
         for item in items:
             if is_metadata(item):
@@ -121,13 +150,14 @@ class Step:
                 job = self.job_for(item, self.fields.subject(item))
             except Stop as stop:
                 yield Slot((item, duplicate), result=self._rejected(stop, position))
+                continue
+            job.position, job.caller = position, caller
+            if is_single:
+                yield Slot((item, duplicate), functools.partial(_as_single_item, run, job))
+            elif isinstance(started := run.start(job), Outcome):
+                yield Slot((item, duplicate), result=started)
             else:
-                job.position, job.caller = position, caller
-                started = run.start(job)
-                if isinstance(started, Outcome):
-                    yield Slot((item, duplicate), result=started)
-                else:
-                    yield Slot((item, duplicate), started)
+                yield Slot((item, duplicate), started)
 
     def _outputs(self, slots: Iterator[Slot]) -> Iterator[Any]:
         out_of_budget: ItemError | None = None
@@ -140,9 +170,9 @@ class Step:
                 yield slot.item
                 continue
             outcome, (item, duplicate) = slot.result, slot.item
-            if outcome.stop_reason != "bad_item":
+            if outcome.stop_reason != StopReason.BAD_ITEM:
                 faults_in_a_row = (
-                    faults_in_a_row + 1 if outcome.stop_reason in _PROVIDER_FAULTS else 0
+                    faults_in_a_row + 1 if outcome.stop_reason in PROVIDER_ERRORS else 0
                 )
             if outcome.failed:
                 error = error_for(outcome)
@@ -174,11 +204,31 @@ class Step:
             raise ApprovalError(f"{wait} {error_for(first_waiting)}", first_waiting)
 
     def _ends_the_run(self, outcome: Outcome | None) -> bool:
-        if outcome is None or not outcome.failed or outcome.stop_reason == "awaiting_approval":
+        if (
+            outcome is None
+            or not outcome.failed
+            or outcome.stop_reason == StopReason.AWAITING_APPROVAL
+        ):
             return False
         return self.spec.on_error == "raise" or outcome.stop_reason in ENDS_THE_RUN
 
     def _rejected(self, stop: Stop, position: int) -> Outcome:
-        return Outcome(
-            stop.reason, error=stop.message, cost_usd=0.0, item=position, agent=self.name
-        )
+        return decide(self.spec, Job([], position), stop, None, cost_usd=0.0)
+
+
+async def _as_single_item(run: Run, job: Job) -> Outcome:
+    """If it fails, the next item like it is a further try at it, and repeats none of its writes."""
+    job.claims, has_failed = [], True
+    try:
+        outcome = await run.process(job)
+        has_failed = outcome.failed
+        return outcome
+    finally:
+        for give_back in reversed(job.claims) if has_failed else ():
+            give_back()
+
+
+async def _release(run: Run, holds: Holds | None) -> None:
+    if holds and run.has_servers:
+        holds.add(run)
+    await run.release()

@@ -14,10 +14,11 @@ from talkpipe_agents.core.text import as_text, one_line, printable
 from talkpipe_agents.explain import explain_script
 
 _FORMAT = 1
-_SETTINGS = (
-    *("bind", "folder", "hosts", "skills", "skill_folders", "approve", "multi_turn"),
-    *("journal", "replay", "cluster", "workers", "budget_tokens", "budget_usd"),
-)
+# The parts of an entry that have lines of their own. Any other is a setting.
+_LAID_OUT = {
+    *("kind", "name", "source", "model", "mode", "tools", "members", "servers"),
+    *("run_budget", "worst_case_per_item"),
+}
 
 
 def run(options: argparse.Namespace) -> None:
@@ -59,7 +60,7 @@ def _reach_lines(step: dict[str, Any]) -> Iterator[str]:
         yield f"server {name}: grants {_shown(server['grants'])}{warning}"
         yield f"  {as_text(server['config'])}"
     settings = step | step["run_budget"]
-    yield from (f"{name}: {_shown(settings[name])}" for name in _SETTINGS if settings.get(name))
+    yield from (f"{k}: {_shown(v)}" for k, v in settings.items() if v and k not in _LAID_OUT)
 
 
 def _inner_lines(holder: dict[str, Any]) -> Iterator[str]:

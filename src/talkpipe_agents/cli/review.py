@@ -15,8 +15,10 @@ from talkpipe_agents.journal.versions import step_label
 
 
 def run(options: argparse.Namespace) -> None:
-    with contextlib.closing(Database(Path(options.journal), JOURNAL, create=False)) as database:
-        if options.approve or options.deny or options.approve_all:
+    decides = options.approve or options.deny or options.approve_all
+    database = Database(Path(options.journal), JOURNAL, "update" if decides else "read")
+    with contextlib.closing(database):
+        if decides:
             approved, denied = decide(database, options.approve, options.deny, options.approve_all)
             then = " Run the script again to go on." * bool(approved or denied)
             print(

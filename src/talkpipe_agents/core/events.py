@@ -34,6 +34,7 @@ class Reasoning(_During):
 class ModelReplied(_During):
     kind: ClassVar[str] = "model_reply"
     usage: Usage
+    model: str
 
 
 @dataclass(frozen=True, slots=True)

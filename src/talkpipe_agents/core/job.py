@@ -1,13 +1,16 @@
 """One item's work as the runner gets it, and what the runner may ask of the run around it."""
 
 import asyncio
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from talkpipe_agents.core.content import Content, framed, text_of
 from talkpipe_agents.core.deadline import Deadline
 from talkpipe_agents.core.events import Listener, ToolCalled
+from talkpipe_agents.core.holds import Holds
+from talkpipe_agents.core.loop import PerProcess
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.recording import CallRecord, Recording
 from talkpipe_agents.core.reply import Reply, Usage
@@ -27,7 +30,7 @@ class Conversation:
     notes: list[str] = field(default_factory=list)
     asked_so_far: str = ""
     """A digest of every question, by which a journal tells one conversation from another."""
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    turn: PerProcess[asyncio.Lock] = field(default_factory=lambda: PerProcess(asyncio.Lock))
     """Held for each question, as several threads may ask at once."""
 
     @property
@@ -71,6 +74,8 @@ class Caller:
     """False for a team, which passes a capped member's text on with the cap's name."""
     recording: Recording | None = None
     """For the agent that the tool is, where its caller can be resumed."""
+    holds: Holds | None = None
+    """Where the tool is an agent, a team or a script: keeps its servers for the caller's run."""
     failure: Exception | None = None
     """What a nested step raised. talkpipe's `threaded` and named forks would swallow it."""
 
@@ -81,7 +86,7 @@ current_caller: ContextVar[Caller | None] = ContextVar("current_caller", default
 
 @dataclass(slots=True)
 class Job:
-    prompt: str
+    content: Content
     position: int = 1
     bound: dict[str, Any] = field(default_factory=dict)
     """The item's value for each key of `bind`."""
@@ -96,24 +101,34 @@ class Job:
     answers: Mapping[str, Any] | None = None
     recording: Recording | None = None
     payload: Any = None
-    """In place of a prompt, for a worker that is no single agent."""
+    """In place of content, for a team."""
+    claims: list[Callable[[], None]] | None = None
+    """For an item that may be tried again: each gives back a place that it took in a journal."""
+
+    @property
+    def prompt(self) -> str:
+        return text_of(self.content)
 
     @property
     def answers_so_far(self) -> str:
         return f"\n\nThe answers so far: {as_text(self.answers)}" if self.answers else ""
 
     @property
-    def question(self) -> str:
-        prompt = self.prompt + self.answers_so_far
-        return f"{self.instructions}\n\n{prompt}" if self.instructions else prompt
+    def question(self) -> Content:
+        before = f"{self.instructions}\n\n" if self.instructions else ""
+        return framed(self.content, before, self.answers_so_far)
 
 
 class Executor(Protocol):
-    """Does the jobs of one run."""
+    """Does the jobs of one run. It opens what it needs on first use, also after `close`."""
+
+    @property
+    def has_servers(self) -> bool:
+        """Whether it holds tool sources, which are slow to open again."""
 
     async def run(self, job: Job, supervisor: Supervisor) -> Outcome: ...
 
     async def outside_tools(self) -> dict[str, str]:
-        """A digest of each tool that the worker's MCP and UTCP sources grant."""
+        """A digest of each tool that its MCP and UTCP sources grant."""
 
     async def close(self) -> None: ...

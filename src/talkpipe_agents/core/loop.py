@@ -22,6 +22,7 @@ _THREAD_NAME = "talkpipe-agents-loop"
 
 _loop: asyncio.AbstractEventLoop | None = None
 _starting = threading.Lock()
+_forks = 0
 # Awaited on the loop when the process exits.
 closers: set[Callable[[], Awaitable[object]]] = set()
 
@@ -92,7 +93,9 @@ class Once(Generic[T]):
 
     async def get(self) -> T:
         task = self._task
-        if task is None or (task.done() and (task.cancelled() or task.exception())):
+        if task and task.done() and not (task.cancelled() or task.exception()):
+            return task.result()
+        if task is None or task.done():
             task = self._task = asyncio.create_task(self._start())
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(task)
@@ -101,6 +104,20 @@ class Once(Generic[T]):
         task, self._task = self._task, None
         if task is not None and task.cancel():
             await asyncio.wait([task])
+
+
+class PerProcess(Generic[T]):
+    """State that belongs to one loop or holds files. A forked process makes its own."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        # A child keeps its parent's too: freeing that would close files that the parent uses.
+        self._made = {_forks: make()}
+
+    def get(self) -> T:
+        if _forks not in self._made:
+            self._made.setdefault(_forks, self._make())
+        return self._made[_forks]
 
 
 def postpone(deadline: asyncio.Timeout, seconds: float | None) -> None:
@@ -133,8 +150,8 @@ def _end() -> None:
 
 
 def _forget_after_fork() -> None:
-    global _loop, _starting
-    _loop, _starting = None, threading.Lock()
+    global _loop, _starting, _forks
+    _loop, _starting, _forks = None, threading.Lock(), _forks + 1
     closers.clear()
     idle_threads.clear()
 

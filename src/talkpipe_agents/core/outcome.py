@@ -3,16 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-ANSWERED = "end_turn"
-CAPS = {
-    "limit_turns": "max_turns",
-    "limit_tool_calls": "max_tool_calls",
-    "limit_output_tokens": "max_output_tokens",
-    "limit_total_tokens": "max_total_tokens",
-}
-# Faults that would hit every item, so they end the run whatever `on_error` says.
-PROVIDER_DOWN = frozenset({"bad_key", "no_quota", "no_server", "no_model"})
-ENDS_THE_RUN = PROVIDER_DOWN | {"budget"}
+from talkpipe_agents.core.content import Content, text_of
+from talkpipe_agents.core.stops import CAPS, Stop, StopReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,9 +14,14 @@ class ToolResult:
     name: str
     arguments: Any
     status: Literal["success", "error"]
-    text: str
+    content: Content
     clipped: bool = False
     seconds: float = 0.0
+    denied: bool = False
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content, "\n")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +30,7 @@ class Outcome:
 
     kind: ClassVar[str] = "outcome"
 
-    stop_reason: str
+    stop_reason: StopReason
     value: Any = None
     """The answer: text, or the typed output. None when the item failed."""
     text: str = ""
@@ -50,6 +47,8 @@ class Outcome:
     item: int = 1
     """The item's position in the stream, from 1."""
     agent: str | None = None
+    answered_by: str | None = None
+    """The model that wrote the last reply."""
 
     @property
     def failed(self) -> bool:
@@ -59,36 +58,25 @@ class Outcome:
     def capped(self) -> bool:
         return self.stop_reason in CAPS
 
+    @property
+    def denied(self) -> int:
+        """The tool calls that a person, an approver or a hook refused."""
+        return sum(result.denied for result in self.tool_results)
+
+    def as_stop(self) -> Stop:
+        """For an item that ends because this one, which it waited for, has no answer."""
+        return Stop(self.stop_reason, self.error or "")
+
     def record(self) -> dict[str, Any]:
         """The plain dict that `record_as` sets."""
         return {
-            "stop_reason": self.stop_reason,
+            "stop_reason": self.stop_reason.value,
             "turns": self.turns,
             "tool_calls": self.tool_calls,
             "input_tokens": self.input_tokens,
             "output_tokens": self.output_tokens,
             "cost_usd": self.cost_usd,
             "error": self.error,
+            "denied": self.denied,
+            "answered_by": self.answered_by,
         }
-
-
-class Stop(Exception):
-    """Ends an item early. The runner turns it into an `Outcome`; users never see it."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(reason, message)
-        self.reason = reason
-        self.message = message
-
-    @property
-    def is_cap(self) -> bool:
-        return self.reason in CAPS
-
-    @property
-    def notice(self) -> str:
-        return cap_notice(self.reason) if self.is_cap else f"[Stopped: {self.reason}.]"
-
-
-def cap_notice(stop_reason: str) -> str:
-    """Stands in a conversation where a cap left a question with no answer."""
-    return f"[No answer: the agent reached its {CAPS[stop_reason]} limit ({stop_reason}).]"

@@ -30,7 +30,7 @@ class Recording:
     calls: dict[tuple[int, int], CallRecord] = field(default_factory=dict)
 
     def as_fields(self) -> dict[str, Any]:
-        """How the past of an agent that is a tool is kept, in the record of its paused call."""
+        """How that of an agent that is a tool is kept, in the record of its paused call."""
         return {
             "replies": [asdict(reply) for reply in self.replies],
             "calls": [asdict(call) for call in self.calls.values()],

@@ -1,7 +1,12 @@
-"""One complete model reply, in the same shape whatever the source."""
+"""One complete model reply, in the same form whatever the source."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from talkpipe_agents.core.content import Content, NativeTurn, text_of
+
+if TYPE_CHECKING:
+    from strands.types.tools import ToolUse
 
 Finish = Literal["complete", "truncated", "refusal", "context_overflow"]
 
@@ -23,25 +28,28 @@ class Usage:
 
 
 @dataclass(slots=True)
-class ToolCall:
-    id: str
-    name: str
-    arguments: Any
-    """As the model wrote them: JSON text that may be broken, or an already parsed value."""
-    signature: str | None = None
-
-
-@dataclass(slots=True)
 class Reply:
-    text: str = ""
-    calls: list[ToolCall] = field(default_factory=list)
+    content: Content
+    """A `toolUse` block's input is the JSON text that the model wrote, which may be broken."""
+    usage: Usage
     finish: Finish = "complete"
-    usage: Usage = field(default_factory=lambda: Usage(0, 0))
-    reasoning: str = ""
-    signed_reasoning: list[dict[str, Any]] = field(default_factory=list)
-    """Strands `reasoningContent` blocks that the provider wants back on the next call."""
+    model: str = ""
+    """The name of the model that answered."""
+    native: NativeTurn | None = None
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+    @property
+    def reasoning(self) -> str:
+        thoughts = (b["reasoningContent"] for b in self.content if "reasoningContent" in b)
+        return "".join(t["reasoningText"]["text"] for t in thoughts if "reasoningText" in t)
+
+    @property
+    def calls(self) -> list["ToolUse"]:
+        return [block["toolUse"] for block in self.content if "toolUse" in block]
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
-        calls = [ToolCall(**call) for call in fields["calls"]]
-        return cls(**{**fields, "calls": calls, "usage": Usage(**fields["usage"])})
+        return cls(**{**fields, "usage": Usage(**fields["usage"])})

@@ -1,145 +1,307 @@
-"""The frozen settings of a step. Chatterlang's loose values are coerced and checked here, once."""
+"""Every parameter of a step, declared once. To add one, declare it here and use it."""
 
-import inspect
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Generic, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from typing_extensions import TypeVar
 
-from talkpipe_agents.core.errors import SetupError
-from talkpipe_agents.core.text import one_line
+from talkpipe_agents.core.parameters import Group, OnRay, Parameter, Parameters, parameter
+from talkpipe_agents.core.values import (
+    Amount,
+    BlankIsNone,
+    Callback,
+    Cap,
+    Count,
+    JsonText,
+    ListText,
+    Location,
+    Many,
+    Name,
+    Names,
+    NotAsync,
+    Text,
+)
 
+Deps = TypeVar("Deps", default=None)
 
-def _no_true(value: Any) -> Any:
-    if value is True:
-        raise ValueError("expected a number")
-    return value
+_Config = Mapping[str, Any] | str | None
+_List = Sequence[str] | str | None
+_Path = str | Path | None
+_Progress = bool | Callable[[str], object] | None
 
-
-def _off_is_zero(value: Any) -> Any:
-    return 0 if value is None else _no_true(value)
-
-
-def _from_json(value: Any) -> Any:
-    if not isinstance(value, str):
-        return {} if value is None else value
-    try:
-        return json.loads(value.strip() or "{}")
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"expected a mapping or its JSON text ({error})") from None
-
-
-def _many(value: Any) -> Any:
-    """A list; or, as `$config` gives them, JSON text or names with commas between them."""
-    if isinstance(value, str):
-        if value.lstrip().startswith("["):
-            return _from_json(value)
-        return [part.strip() for part in value.split(",") if part.strip()]
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=str)
-    return () if value is None else value if isinstance(value, list | tuple) else [value]
-
-
-def _not_async(value: Any) -> Any:
-    if inspect.iscoroutinefunction(value):
-        raise ValueError("expected a plain function, as nothing would await an async one")
-    return value
+_AmountIfSet = Annotated[Amount | None, BlankIsNone]
+_CapIfSet = Annotated[Cap | None, BlankIsNone]
+_NamesIfSet = Annotated[Names | None, BlankIsNone]
+_Fields = Annotated[dict[str, str], JsonText]
+_Mapping = Annotated[dict[str, Any], JsonText]
+_Paths = Annotated[tuple[Path, ...], ListText]
+_Prices = Annotated[dict[Literal["input", "output", "cache_read", "cache_write"], Amount], JsonText]
 
 
-def _blank_is_none(value: Any) -> Any:
-    return None if isinstance(value, str) and not value.strip() else value
+class StepParameters(Parameters, Generic[Deps]):
+    """Zero turns a limit off."""
+
+    model: Parameter[str | None, Name] = parameter(
+        "The model's name. Default: talkpipe's configured one.",
+        Group.MODEL,
+        default=None,
+        shapes_answer=True,
+    )
+    source: Parameter[str | None, Name] = parameter(
+        "ollama, openai, openai_chat, anthropic, litellm, local or a registered source.",
+        Group.MODEL,
+        default=None,
+        shapes_answer=True,
+    )
+    system_prompt: Parameter[str | None, Text] = parameter(
+        "Instructions for every item.", Group.MODEL, default=None, shapes_answer=True
+    )
+    _: KW_ONLY
+    temperature: Parameter[float | None, _AmountIfSet] = parameter(
+        "Sampling temperature. Default: the provider's.",
+        Group.MODEL,
+        default=None,
+        shapes_answer=True,
+    )
+    model_params: Parameter[_Config, _Mapping] = parameter(
+        "The provider's own request parameters.", Group.MODEL, default=None, shapes_answer=True
+    )
+    prices: Parameter[_Config, _Prices] = parameter(
+        "Your own 'input' and 'output' prices, in dollars per million tokens.",
+        Group.MODEL,
+        default=None,
+    )
+
+    name: Parameter[str | None, Text] = parameter(
+        "The step's name in logs, teams and the journal.", Group.RECORDS, default=None, team=True
+    )
+    field: Parameter[str | None, Text] = parameter(
+        "The field to work on. Default: the whole item.",
+        Group.RECORDS,
+        default=None,
+        on_ray=OnRay.STAYS,
+        chat=False,
+        team=True,
+    )
+    set_as: Parameter[str | None, Text] = parameter(
+        "Put the answer in this field of a copy of the item.",
+        Group.RECORDS,
+        default=None,
+        chat=False,
+        team=True,
+    )
+    record_as: Parameter[str | None, Text] = parameter(
+        "Put stop_reason, counts, cost and error in this field.",
+        Group.RECORDS,
+        default=None,
+        on_ray=OnRay.STAYS,
+        chat=False,
+        team=True,
+    )
+    output_format: Parameter[Any, Any] = parameter(
+        "A pydantic class, 'module:Class' or a JSON Schema. Default: text.",
+        Group.RECORDS,
+        default=None,
+        shapes_answer=True,
+    )
+    multi_turn: Parameter[bool, bool] = parameter(
+        "Keep one conversation across all items.",
+        Group.RECORDS,
+        default=False,
+        shapes_answer=True,
+        on_ray=OnRay.ONE_COPY,
+        chat=False,
+        explained=True,
+    )
+
+    tools: Parameter[Sequence[Any] | str | None, Many] = parameter(
+        "Tool names, 'module:function', functions, agents or Strands tools.",
+        Group.TOOLS,
+        default=None,
+        shapes_answer=True,
+    )
+    skills: Parameter[Sequence[str | Path] | _Path, _Paths] = parameter(
+        "Folders of agent skills.", Group.TOOLS, default=None, shapes_answer=True
+    )
+    bind: Parameter[_Config, _Fields] = parameter(
+        "Maps 'tool.argument' to an item field that fills it, unseen by the model.",
+        Group.TOOLS,
+        default=None,
+        shapes_answer=True,
+        chat=False,
+        explained=True,
+    )
+    root: Parameter[_Path, Location] = parameter(
+        "The folder that file tools may reach. Default: the working folder.",
+        Group.TOOLS,
+        default=None,
+    )
+    allow_hosts: Parameter[_List, _NamesIfSet] = parameter(
+        "The only hosts that fetch_url may reach. Default: public ones.", Group.TOOLS, default=None
+    )
+    utcp: Parameter[_Config | Path, Any] = parameter(
+        "A UTCP client config: a mapping, JSON text or a file.", Group.TOOLS, default=None
+    )
+    mcp: Parameter[_Config | Path, Any] = parameter(
+        "An mcpServers config: a mapping, JSON text or a file.", Group.TOOLS, default=None
+    )
+    max_tools_per_search: Parameter[int | None, _CapIfSet] = parameter(
+        "Offer only this many best matches. Default: 10, once over 32 tools are granted.",
+        Group.TOOLS,
+        default=None,
+        shapes_answer=True,
+    )
+    tool_search: Parameter[str, Literal["keyword", "hybrid"]] = parameter(
+        "'keyword', or 'hybrid' to add embeddings.",
+        Group.TOOLS,
+        default="keyword",
+        shapes_answer=True,
+    )
+    deps: Parameter[Deps | None, Any] = parameter(
+        "An object that tools can ask for by its type (Python only).", Group.TOOLS, default=None
+    )
+    hooks: Parameter[Sequence[Any] | None, Many] = parameter(
+        "Strands hook providers, which see each model call and tool call (Python only).",
+        Group.TOOLS,
+        default=None,
+    )
+
+    max_turns: Parameter[int, Cap] = parameter(
+        "Model calls per item, re-asks included.", Group.LIMITS, default=8
+    )
+    max_tool_calls: Parameter[int, Cap] = parameter(
+        "Tool calls per item.", Group.LIMITS, default=32
+    )
+    max_tool_result_chars: Parameter[int, Cap] = parameter(
+        "A longer tool result is clipped.", Group.LIMITS, default=20_000
+    )
+    max_output_tokens: Parameter[int, Cap] = parameter(
+        "Soft cap on the tokens written per item.", Group.LIMITS, default=0
+    )
+    max_total_tokens: Parameter[int, Cap] = parameter(
+        "Soft cap on the tokens read and written per item.", Group.LIMITS, default=0
+    )
+    timeout: Parameter[float | None, Amount] = parameter(
+        "Seconds that the model may be silent. Default: talkpipe's llm_timeout.",
+        Group.LIMITS,
+        default=None,
+    )
+    tool_timeout: Parameter[float, Amount] = parameter(
+        "Seconds for one tool call.", Group.LIMITS, default=60
+    )
+    item_timeout: Parameter[float, Amount] = parameter(
+        "Seconds for a whole item.", Group.LIMITS, default=0
+    )
+    retries: Parameter[int, Cap] = parameter(
+        "Further tries of a model call after a transient error.", Group.LIMITS, default=4
+    )
+    on_limit: Parameter[str, Literal["yield", "fail"]] = parameter(
+        "What a capped item does: 'yield' its text, or 'fail'.",
+        Group.LIMITS,
+        default="yield",
+        team=True,
+    )
+
+    concurrency: Parameter[int, Count] = parameter(
+        "Items in flight. Output keeps input order.",
+        Group.RUN,
+        default=1,
+        on_ray=OnRay.STAYS,
+        chat=False,
+        team=True,
+    )
+    on_error: Parameter[str, Literal["raise", "skip", "keep"]] = parameter(
+        "What a failed item does: 'raise', 'skip' or 'keep'.",
+        Group.RUN,
+        default="raise",
+        on_ray=OnRay.STAYS,
+        chat=False,
+        team=True,
+    )
+    requests_per_minute: Parameter[float, Amount] = parameter(
+        "Pace model calls evenly at this rate.",
+        Group.RUN,
+        default=0,
+        on_ray=OnRay.ONE_COPY,
+        team=True,
+    )
+    tokens_per_minute: Parameter[float, Amount] = parameter(
+        "Pace model calls to this many tokens.",
+        Group.RUN,
+        default=0,
+        on_ray=OnRay.ONE_COPY,
+        team=True,
+    )
+    budget_tokens: Parameter[int, Cap] = parameter(
+        "Tokens for the whole run.", Group.RUN, default=0, on_ray=OnRay.ONE_COPY, team=True
+    )
+    budget_usd: Parameter[float, Amount] = parameter(
+        "Dollars for the whole run.", Group.RUN, default=0, on_ray=OnRay.ONE_COPY, team=True
+    )
+    progress: Parameter[_Progress, Annotated[_Progress, NotAsync]] = parameter(
+        "true, false or a callable. Default: a bar when stderr is a terminal.",
+        Group.RUN,
+        default=None,
+        on_ray=OnRay.STAYS,
+        chat=False,
+        team=True,
+    )
+    on_event: Parameter[Callable[[Any], object] | None, Annotated[Callback | None, NotAsync]] = (
+        parameter(
+            "Gets each event (Python only).",
+            Group.RUN,
+            default=None,
+            on_ray=OnRay.ONE_COPY,
+            team=True,
+        )
+    )
+
+    journal: Parameter[_Path, Location] = parameter(
+        "A SQLite file that lets a run resume and be reviewed.",
+        Group.JOURNAL,
+        default=None,
+        chat=False,
+        explained=True,
+    )
+    replay: Parameter[bool, bool] = parameter(
+        "Answer only from the journal, with no model, tool or server.",
+        Group.JOURNAL,
+        default=False,
+        on_ray=OnRay.STAYS,
+        chat=False,
+        explained=True,
+    )
+    approve: Parameter[_List, Names] = parameter(
+        "Tools whose calls need a yes: their names, or 'writes'.",
+        Group.JOURNAL,
+        default=None,
+        explained=True,
+    )
+    approver: Parameter[Callback | None, Callback | None] = parameter(
+        "Decides on those calls in code (Python only).",
+        Group.JOURNAL,
+        default=None,
+        on_ray=OnRay.ONE_COPY,
+    )
+
+    cluster: Parameter[str | None, Text] = parameter(
+        "Run on Ray: 'local', 'auto' or a Ray address.",
+        Group.CLUSTER,
+        default=None,
+        on_ray=OnRay.STAYS,
+        chat=False,
+        explained=True,
+    )
+    workers: Parameter[int, Cap] = parameter(
+        "Worker processes on Ray. Default: one for each CPU.",
+        Group.CLUSTER,
+        default=0,
+        on_ray=OnRay.STAYS,
+        chat=False,
+        explained=True,
+    )
 
 
-Cap = Annotated[int, Field(ge=0), BeforeValidator(_off_is_zero)]
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_off_is_zero)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_no_true)]
-Text = Annotated[str | None, BeforeValidator(_blank_is_none)]
-Location = Annotated[Path | None, BeforeValidator(_blank_is_none)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_many)]
-Many = Annotated[tuple[Any, ...], BeforeValidator(_many)]
-JsonText = BeforeValidator(_from_json)
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True, protected_namespaces=())
-
-    @classmethod
-    def pick(cls, parameters: Mapping[str, Any]) -> Self:
-        """Build from those of a step's parameters that belong here."""
-        try:
-            return cls.model_validate(parameters)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            name = str(problem["loc"][0])
-            value = parameters.get(name)
-            # Mappings are left out, as they may hold credentials.
-            plain = isinstance(value, int | float | str) and "{" not in str(value)
-            shown = f"={one_line(repr(value), 80)}" if plain else ""
-            reason = problem["msg"].removeprefix("Value error, ")
-            raise SetupError(f"Bad value for {name}{shown}: {reason}.") from None
-
-
-class Limits(Settings):
-    """What one item may use. Zero turns a limit off."""
-
-    max_turns: Cap = 8
-    max_output_tokens: Cap = 0
-    max_total_tokens: Cap = 0
-    max_tool_calls: Cap = 32
-    max_tool_result_chars: Cap = 20_000
-    timeout: Amount = 120
-    tool_timeout: Amount = 60
-    item_timeout: Amount = 0
-    retries: Cap = 4
-
-
-NO_LIMITS = Limits.model_construct(**dict.fromkeys(Limits.model_fields, 0))  # type: ignore[arg-type]
-
-
-class AgentSpec(Settings):
-    """Everything that the runner needs for one item."""
-
-    source: str
-    model: str
-    limits: Limits
-    name: Text = None
-    system_prompt: Text = None
-    temperature: Annotated[Amount | None, BeforeValidator(_blank_is_none)] = None
-    model_params: Annotated[dict[str, Any], JsonText] = Field({}, repr=False)
-    prices: Annotated[
-        dict[Literal["input", "output", "cache_read", "cache_write"], Amount], JsonText
-    ] = {}
-    tools: Many = ()
-    skills: Annotated[tuple[Path, ...], BeforeValidator(_many)] = ()
-    root: Location = None
-    allow_hosts: Annotated[Names | None, BeforeValidator(_blank_is_none)] = None
-    bind: Annotated[dict[str, str], JsonText] = {}
-    output_format: Any = None
-    approve: Names = ()
-    deps: Any = Field(None, repr=False)
-    utcp: Any = Field(None, repr=False)
-    mcp: Any = Field(None, repr=False)
-    max_tools_per_search: Annotated[Cap | None, BeforeValidator(_blank_is_none)] = None
-    tool_search: Literal["keyword", "hybrid"] = "keyword"
-
-
-class RunSpec(Settings):
-    """What the items of one run share."""
-
-    on_event: Annotated[Callable[..., object] | None, BeforeValidator(_not_async)] = None
-    multi_turn: bool = False
-    concurrency: Count = 1
-    on_error: Literal["raise", "skip", "keep"] = "raise"
-    on_limit: Literal["yield", "fail"] = "yield"
-    requests_per_minute: Amount = 0
-    tokens_per_minute: Amount = 0
-    budget_tokens: Cap = 0
-    budget_usd: Amount = 0
-    journal: Location = None
-    replay: bool = False
-    approver: Callable[..., object] | None = None
-    cluster: Text = None
-    workers: Cap = 0
-    progress: Annotated[bool | Callable[[str], object] | None, BeforeValidator(_not_async)] = None
+Spec = StepParameters[Any]

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -17,6 +17,15 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which neither JSON encoders nor SQLite accept."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def in_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of JSON-like data, with `change` applied to every string and key."""
+    if isinstance(value, dict):
+        return {in_strings(key, change): in_strings(part, change) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [in_strings(part, change) for part in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def as_text(value: Any) -> str:

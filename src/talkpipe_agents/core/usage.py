@@ -2,19 +2,26 @@
 
 from typing import Any
 
-from talkpipe_agents.core.outcome import CAPS, Stop
 from talkpipe_agents.core.reply import Usage
-from talkpipe_agents.core.spec import Limits
+from talkpipe_agents.core.spec import Spec
+from talkpipe_agents.core.stops import CAPS, Stop, StopReason
+
+BEFORE_A_TURN = (
+    StopReason.LIMIT_TURNS,
+    StopReason.LIMIT_OUTPUT_TOKENS,
+    StopReason.LIMIT_TOTAL_TOKENS,
+)
 
 
 class ItemUsage:
-    """An agent inside another's tool spends from its own each and from every caller's.
+    """An agent inside another's tool counts against its own caps and every caller's.
 
-    Only the agent loop's thread touches a each, so checking and taking is one step.
+    Only the agent loop's thread touches one, so checking and taking is one step.
     """
 
-    def __init__(self, limits: Limits, caller: "ItemUsage | None" = None) -> None:
-        self.limits = limits
+    def __init__(self, spec: Spec | None, caller: "ItemUsage | None" = None) -> None:
+        """With no `spec` it has no caps of its own."""
+        self._spec = spec
         self.turns = 0
         self.tool_calls = 0
         self.input_tokens = 0
@@ -26,7 +33,7 @@ class ItemUsage:
 
     def take_turn(self) -> None:
         """Count a model call that is about to start, or raise the cap that forbids it."""
-        self.check("limit_turns", "limit_output_tokens", "limit_total_tokens")
+        self.check(*BEFORE_A_TURN)
         for each in (self, *self._callers):
             each.turns += 1
 
@@ -36,7 +43,7 @@ class ItemUsage:
             each.turns -= 1
 
     def take_tool_call(self) -> None:
-        self.check("limit_tool_calls")
+        self.check(StopReason.LIMIT_TOOL_CALLS)
         for each in (self, *self._callers):
             each.tool_calls += 1
 
@@ -75,14 +82,16 @@ class ItemUsage:
             "cost_usd": self.cost_usd,
         }
 
-    def check(self, *caps: str) -> None:
+    def check(self, *caps: StopReason) -> None:
         """Raises the first of these caps that this item, or any caller, has reached."""
         for each in (self, *self._callers):
             for cap in caps:
-                limit = getattr(each.limits, CAPS[cap])
+                limit = each._spec and getattr(each._spec, CAPS[cap])
                 if limit and (used := getattr(each, CAPS[cap].removeprefix("max_"))) >= limit:
                     raise Stop(
-                        cap, f"It reached {CAPS[cap]}={limit} with {used} used and no answer yet."
+                        cap,
+                        f"It reached {CAPS[cap]}={limit} with {used} used and no answer yet. "
+                        "Raise that limit.",
                     )
 
     @property

@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from strands.models import Model, ModelLimits
-
 from talkpipe_agents.core.reply import Usage
-from talkpipe_agents.core.spec import AgentSpec
+from talkpipe_agents.core.spec import Spec
+from talkpipe_agents.providers.model import Model
 from talkpipe_agents.providers.prices import Pricer
-from talkpipe_agents.runner.strands_loop import blank_agent
 
 # What limits a reply, by source. A server may silently ignore another source's name for it.
 _REPLY_LIMITS = {
@@ -44,7 +42,7 @@ class Rates:
         return self.fee + size.window * self.input + size.reply * self.output
 
 
-def largest_call(spec: AgentSpec) -> CallSize | None:
+def largest_call(spec: Spec) -> CallSize | None:
     """A full window in, and the longest reply out. None where the window is not known."""
     if spec.source not in _REPLY_LIMITS:
         return None
@@ -54,7 +52,7 @@ def largest_call(spec: AgentSpec) -> CallSize | None:
         window, longest = params.get("num_ctx"), None
     else:
         params = {**params, **_section(params, "extra_body")}
-        published = _published_limits(spec.model)
+        published = Model(spec).capabilities
         window, longest = published.context_window, published.max_output_tokens
     if not (isinstance(window, int) and window > 0):
         return None
@@ -76,10 +74,3 @@ def dearest_rates(pricer: Pricer, size: CallSize) -> Rates:
 def _section(params: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     section = params.get(name)
     return section if isinstance(section, Mapping) else {}
-
-
-def _published_limits(model_id: str) -> ModelLimits:
-    model = blank_agent(model_id.removeprefix("openai/").removeprefix("anthropic/")).model
-    # The base class looks the model up; our stand-in overrides that.
-    limits: ModelLimits = Model.model_info.fget(model).limits  # type: ignore[attr-defined]
-    return limits

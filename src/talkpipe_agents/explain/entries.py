@@ -4,23 +4,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from talkpipe_agents.core.secrets import remember_environment_secrets, remember_secrets_in, scrub
-from talkpipe_agents.core.spec import AgentSpec, RunSpec
+from talkpipe_agents.core.secrets import remember_environment_secrets, remember_secrets_in
+from talkpipe_agents.core.spec import Spec, StepParameters
 from talkpipe_agents.core.text import without_credentials
 from talkpipe_agents.explain.flow import Entry, ExplainedStep, Flow, Stage
 from talkpipe_agents.explain.worst_case import WorstCase, added, of_agent
 from talkpipe_agents.runner.grants import Grants
 from talkpipe_agents.segments.agent import LLMAgent
-from talkpipe_agents.segments.team import Team
+from talkpipe_agents.segments.operators import Team
 from talkpipe_agents.tools.shipped import GROUPS, SHIPPED_NAMES
 from talkpipe_agents.tools.sources.granting import patterns_for
 
+_EXPLAINED = StepParameters.those(lambda parameter: parameter.explained)
 _FILE_TOOLS = {*GROUPS["files"], "write_file"}
 
 
 def agent_stage(agent: LLMAgent[Any], inside: Mapping[str, Flow]) -> Stage:
     """`inside` has what each script tool, and each agent or team used as a tool, runs."""
-    spec, run, grants = agent.spec, agent.step.spec, agent.runner.grants
+    spec, grants = agent.spec, agent.runner.grants
     remember_environment_secrets()
     remember_secrets_in(spec.model_params)
     tools = _tools(grants, inside)
@@ -32,18 +33,12 @@ def agent_stage(agent: LLMAgent[Any], inside: Mapping[str, Flow]) -> Stage:
         "model": spec.model,
         "tools": tools,
         "servers": _servers(grants),
-        "bind": dict(sorted(spec.bind.items())),
         "folder": (spec.root or Path()).as_posix() if has_folder else None,
         "hosts": _hosts(spec, "fetch_url" in tools),
         "skills": sorted(grants.skills.folders) if grants.skills else [],
         "skill_folders": sorted(folder.as_posix() for folder in spec.skills),
-        "approve": sorted(spec.approve),
-        "multi_turn": run.multi_turn,
-        "journal": run.journal.as_posix() if run.journal else None,
-        "replay": run.replay,
-        "cluster": without_credentials(run.cluster) if run.cluster else None,
-        "workers": run.workers or None,
-        "run_budget": _run_budget(run),
+        **{name: _as_json(getattr(spec, name)) for name in _EXPLAINED},
+        "run_budget": _run_budget(spec),
     }
     stages = _stages_of(inside[name] for name in sorted(inside))
     worst = of_agent(spec, bool(tools or grants.sources), _specs_in(stages))
@@ -85,7 +80,7 @@ def _stage(
     reach: Entry,
     worst: WorstCase,
     inner: Sequence[Stage],
-    own_specs: Sequence[AgentSpec] = (),
+    own_specs: Sequence[Spec] = (),
     own_trusted: Sequence[str] = (),
 ) -> Stage:
     uncounted = tuple(sorted({each for stage in inner for each in stage.uncounted}))
@@ -114,7 +109,7 @@ def _stages_of(flows: Iterable[Flow]) -> list[Stage]:
     return [stage for flow in flows for stage in flow.stages]
 
 
-def _specs_in(stages: Iterable[Stage]) -> list[AgentSpec]:
+def _specs_in(stages: Iterable[Stage]) -> list[Spec]:
     return [spec for stage in stages for spec in stage.specs]
 
 
@@ -138,19 +133,21 @@ def _servers(grants: Grants) -> Entry:
     return servers
 
 
-def _hosts(spec: AgentSpec, fetches: bool) -> list[str] | str | None:
+def _hosts(spec: Spec, fetches: bool) -> list[str] | str | None:
     if spec.allow_hosts is not None:
         return sorted(spec.allow_hosts)
     return "any public host" if fetches else None
 
 
-def _run_budget(run: RunSpec) -> Entry:
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Path):
+        return value.as_posix()
+    if isinstance(value, tuple | dict):
+        return sorted(value) if isinstance(value, tuple) else dict(sorted(value.items()))
+    if isinstance(value, str):
+        return without_credentials(value)
+    return value if isinstance(value, bool) else value or None
+
+
+def _run_budget(run: Spec) -> Entry:
     return {"budget_tokens": run.budget_tokens or None, "budget_usd": run.budget_usd or None}
-
-
-def scrubbed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {scrub(key): scrubbed(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [scrubbed(each) for each in value]
-    return scrub(value) if isinstance(value, str) else value

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from talkpipe_agents.core.secrets import shown_setting
-from talkpipe_agents.core.spec import AgentSpec
+from talkpipe_agents.core.spec import Spec
 from talkpipe_agents.explain.worst_case import WorstCase
 
 Entry = dict[str, Any]
@@ -36,7 +36,7 @@ class ExplainedStep:
 class Stage:
     name: str
     step: ExplainedStep | None = None
-    specs: tuple[AgentSpec, ...] = ()
+    specs: tuple[Spec, ...] = ()
     """Of every agent in it, at any depth."""
     uncounted: tuple[str, ...] = ()
     """The segments in it whose model calls no cap counts."""

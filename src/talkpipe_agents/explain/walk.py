@@ -21,17 +21,18 @@ from talkpipe.pipe.fork import ForkSegment
 
 from talkpipe_agents.core.config_files import read_text
 from talkpipe_agents.core.errors import SetupError
-from talkpipe_agents.core.text import one_line, unknown_name
-from talkpipe_agents.explain.entries import agent_stage, scrubbed, team_stage
+from talkpipe_agents.core.secrets import scrub
+from talkpipe_agents.core.text import in_strings, one_line, unknown_name
+from talkpipe_agents.explain.entries import agent_stage, team_stage
 from talkpipe_agents.explain.flow import Entry, Flow, Stage, foreign, forked, in_order
 from talkpipe_agents.segments.agent import LLMAgent
+from talkpipe_agents.segments.base import parts_of
 from talkpipe_agents.segments.bounded import BoundedStep
 from talkpipe_agents.segments.inner_script import InnerScript, parse, pipelines_in
-from talkpipe_agents.segments.operators import Chain, Composable, FunctionStep, parts_of
+from talkpipe_agents.segments.operators import Chain, Composable, FunctionStep, Team
 from talkpipe_agents.segments.script_operators import AgentTeam, ForwardTo
 from talkpipe_agents.segments.script_tool import ScriptTool
 from talkpipe_agents.segments.scripts import InnerRuntime, tools_of
-from talkpipe_agents.segments.team import Team
 from talkpipe_agents.tools.tool import Tool
 
 _MOST_NESTING = 16
@@ -44,12 +45,12 @@ def explain_script(text: str) -> list[Entry]:
         raise SetupError(f"There is no script file at {one_line(text)}. Check the path.")
     script = parse(text, "this command")
     flow = _in_statements(script, InnerRuntime(script.constants, {}, None), 0)
-    return [scrubbed(entry) for entry in flow.entries]
+    return [in_strings(entry, scrub) for entry in flow.entries]
 
 
-def explain_step(step: BoundedStep[Any]) -> Entry:
+def explain_step(step: BoundedStep) -> Entry:
     """The same entry, for an agent or a team that already exists."""
-    entry: Entry = scrubbed(_in_object_alone(step, 0).entries[0])
+    entry: Entry = in_strings(_in_object_alone(step, 0).entries[0], scrub)
     return entry
 
 

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from talkpipe_agents.core.spec import AgentSpec, Limits
+from talkpipe_agents.core.spec import Spec
 from talkpipe_agents.explain.call_size import CallSize, Rates, dearest_rates, largest_call
-from talkpipe_agents.providers.prices import pricer_for
-from talkpipe_agents.providers.registry import source_for
+from talkpipe_agents.providers.model import Model
 
 _UNBOUNDED = "unbounded"
 
@@ -46,14 +45,14 @@ def added(cases: Sequence[WorstCase]) -> WorstCase:
     )
 
 
-def of_agent(spec: AgentSpec, has_tools: bool, nested: Sequence[AgentSpec]) -> WorstCase:
+def of_agent(spec: Spec, has_tools: bool, nested: Sequence[Spec]) -> WorstCase:
     """Nested agents spend this one's caps, so any turn may be the dearest model's."""
-    limits, notes = spec.limits, []
-    turns = limits.max_turns or math.inf
-    tool_calls = (limits.max_tool_calls or math.inf) if has_tools else 0
+    notes = []
+    turns = spec.max_turns or math.inf
+    tool_calls = (spec.max_tool_calls or math.inf) if has_tools else 0
     notes += ["max_turns is off."] * (turns == math.inf)
     notes += ["max_tool_calls is off."] * (tool_calls == math.inf)
-    notes += ["Retries are not turns, and are not counted."] * bool(limits.retries)
+    notes += ["Retries are not turns, and are not counted."] * bool(spec.retries)
     if nested:
         notes.append(
             "Nested agents spend this one's caps; each turn counts as the dearest model's."
@@ -61,7 +60,7 @@ def of_agent(spec: AgentSpec, has_tools: bool, nested: Sequence[AgentSpec]) -> W
 
     sizes, rates, is_priced = [], [], True
     for each in (spec, *nested):
-        size, pricer = largest_call(each), pricer_for(each, source_for(each).free)
+        size, pricer = largest_call(each), Model(each).prices.look_up()
         notes.append(_size_note(each, size))
         if pricer is None:
             is_priced = False
@@ -77,21 +76,21 @@ def of_agent(spec: AgentSpec, has_tools: bool, nested: Sequence[AgentSpec]) -> W
         dearest = max(map(Rates.cost, rates, sizes))
         cost = turns * dearest if dearest else 0
     worst = WorstCase(turns, tool_calls, tokens, cost, tuple(notes))
-    if not (limits.max_total_tokens or limits.max_output_tokens):
+    if not (spec.max_total_tokens or spec.max_output_tokens):
         return worst
     if nested:
         return worst.noting("The token caps are left out: nested calls can all pass them at once.")
-    return _within_token_caps(worst, limits, sizes[0], rates[0] if rates else None)
+    return _within_token_caps(worst, spec, sizes[0], rates[0] if rates else None)
 
 
 def _within_token_caps(
-    worst: WorstCase, limits: Limits, size: CallSize, rates: Rates | None
+    worst: WorstCase, spec: Spec, size: CallSize, rates: Rates | None
 ) -> WorstCase:
     """The caps are checked before each call, so the last call comes on top of them."""
-    total_cap = limits.max_total_tokens or math.inf
+    total_cap = spec.max_total_tokens or math.inf
     calls = min(worst.model_calls, total_cap)  # each call reads at least one token
     read = min(calls * size.window, total_cap + size.window)
-    output_cap = min(limits.max_output_tokens or math.inf, total_cap)
+    output_cap = min(spec.max_output_tokens or math.inf, total_cap)
     written = min(calls * size.reply, output_cap + size.reply)
     tokens, cost = min(read + written, total_cap + size.tokens), worst.cost_usd
     if rates and cost and tokens < math.inf:
@@ -104,7 +103,7 @@ def _within_token_caps(
     )
 
 
-def _size_note(spec: AgentSpec, size: CallSize | None) -> str:
+def _size_note(spec: Spec, size: CallSize | None) -> str:
     if size:
         return (
             f"Assumes that a call to {spec.model} reads at most {size.window:,} tokens "

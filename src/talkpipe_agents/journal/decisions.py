@@ -1,12 +1,14 @@
 """The calls that wait for a person, and that person's decisions."""
 
 import contextlib
+import json
 import time
 from collections.abc import Collection
 from typing import Any
 
 from filelock import Timeout
 
+from talkpipe_agents.core.content import text_of
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import listing
 from talkpipe_agents.journal.database import Database
@@ -14,7 +16,8 @@ from talkpipe_agents.journal.encoding import restored
 from talkpipe_agents.journal.versions import step_lock
 
 _UNDECIDED = """
-SELECT calls.id, calls.state, steps.name, items.position, items.prompt, calls.tool, calls.arguments
+SELECT calls.id, calls.state, steps.name, items.position, items.question,
+  calls.tool, calls.arguments
 FROM calls
 JOIN steps ON steps.id = calls.step
 JOIN items ON items.step = calls.step AND items.id = calls.item
@@ -36,6 +39,7 @@ def undecided(database: Database) -> list[dict[str, Any]]:
                 held.enter_context(step_lock(database, name))
             except Timeout:
                 running.add(name)
+        rows = database.connection.execute(_UNDECIDED)
         return [
             {
                 "id": call,
@@ -44,11 +48,9 @@ def undecided(database: Database) -> list[dict[str, Any]]:
                 "item": position,
                 "tool": tool,
                 "arguments": restored(arguments),
-                "prompt": prompt,
+                "prompt": text_of(json.loads(question)),
             }
-            for call, state, name, position, prompt, tool, arguments in database.connection.execute(
-                _UNDECIDED
-            )
+            for call, state, name, position, question, tool, arguments in rows
             if not (state == "started" and name in running)
         ]
 
@@ -75,7 +77,10 @@ def decide(
             call: "denied" if states[call] == "waiting" else "not_repeated" for call in deny
         }
         connection.executemany(
-            "UPDATE calls SET state = ?, decided_at = ? WHERE id = ?",
-            [(state, time.time(), call) for call, state in decisions.items()],
+            "UPDATE calls SET state = ?, decision = ?, decided_at = ? WHERE id = ?",
+            [
+                (state, "denied" if call in deny else state, time.time(), call)
+                for call, state in decisions.items()
+            ],
         )
     return len(decisions) - len(set(deny)), len(set(deny))

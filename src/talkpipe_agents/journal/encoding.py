@@ -8,6 +8,7 @@ import base64
 import functools
 import hashlib
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,24 +16,38 @@ from pydantic_core import to_json
 
 from talkpipe_agents.core.data import plain_data
 from talkpipe_agents.core.secrets import known_secrets
+from talkpipe_agents.core.text import in_strings
+from talkpipe_agents.journal.attachments import BINARY_KEYS, Attachments
 
 TAG_START = "[secret:"
+_BINARY = re.compile("|".join(f'"{key}":' for key in BINARY_KEYS))
 
 
-def stored(value: Any) -> str:
-    text = to_json(value, bytes_mode="base64", fallback=plain_data, inf_nan_mode="null").decode()
+def stored(value: Any, attachments: Attachments | None = None) -> str:
+    """Bytes go to `attachments` or, with none, into the text."""
+    text = _as_json(value)
+    if attachments and _BINARY.search(text):
+        text = _as_json(attachments.taken_out(value))
     if any(secret in text for secret in known_secrets()):
         swaps = [(secret, _tag(secret)) for secret in known_secrets()]
-        return to_json(_in_strings(json.loads(text), functools.partial(_swapped, swaps))).decode()
+        return _as_json(in_strings(json.loads(text), functools.partial(_swapped, swaps)))
     return text
 
 
-def restored(text: str) -> Any:
-    value = json.loads(text, object_hook=_with_bytes if '"redactedContent"' in text else None)
+def restored(text: str, fetch: Callable[[str], bytes | None] | None = None) -> Any:
+    """`fetch` gives an attachment by its digest."""
+    has_bytes = _BINARY.search(text)
+    value = json.loads(
+        text, object_hook=functools.partial(_with_bytes, fetch) if has_bytes else None
+    )
     if TAG_START not in text:
         return value
     swaps = [(_tag(secret), secret) for secret in known_secrets()]
-    return _in_strings(value, functools.partial(_swapped, swaps))
+    return in_strings(value, functools.partial(_swapped, swaps))
+
+
+def _as_json(value: Any) -> str:
+    return to_json(value, bytes_mode="base64", fallback=plain_data, inf_nan_mode="null").decode()
 
 
 @functools.cache
@@ -48,16 +63,12 @@ def _swapped(swaps: list[tuple[str, str]], text: str) -> str:
     return text
 
 
-def _in_strings(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {change(key): _in_strings(part, change) for key, part in value.items()}
-    if isinstance(value, list):
-        return [_in_strings(part, change) for part in value]
-    return change(value) if isinstance(value, str) else value
-
-
-def _with_bytes(block: dict[str, Any]) -> dict[str, Any]:
-    """A provider's redacted reasoning is the only binary part of a message."""
-    if block.keys() <= {"redactedContent", "providerData"} and "redactedContent" in block:
-        block["redactedContent"] = base64.urlsafe_b64decode(block["redactedContent"])
+def _with_bytes(fetch: Callable[[str], bytes | None] | None, block: dict[str, Any]) -> Any:
+    for key in BINARY_KEYS:
+        part = block.get(key)
+        if fetch and isinstance(part, dict) and isinstance(part.get("attachment"), str):
+            block[key] = fetch(part["attachment"]) or part
+    inline = block.get("redactedContent")
+    if isinstance(inline, str) and block.keys() <= {"redactedContent", "providerData"}:
+        block["redactedContent"] = base64.urlsafe_b64decode(inline)
     return block

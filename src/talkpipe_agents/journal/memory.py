@@ -21,7 +21,7 @@ CREATE TABLE exchanges (
 );
 CREATE INDEX exchanges_by_thread ON exchanges (thread, id)
 """
-MEMORY = Format("chat memory", MEMORY_ID, [_FORMAT_1])
+MEMORY = Format("chat memory", MEMORY_ID, _FORMAT_1)
 
 
 class Memory:
@@ -55,10 +55,11 @@ class Memory:
                 "SET notes = excluded.notes, last_shed = max(last_shed, excluded.last_shed)",
                 [thread, stored(conversation.notes), known[shed - 1] if shed else 0],
             )
-            (added,) = connection.execute(
-                "INSERT INTO exchanges (thread, messages) VALUES (?, ?) RETURNING id",
+            added = connection.execute(
+                "INSERT INTO exchanges (thread, messages) VALUES (?, ?)",
                 [thread, stored(conversation.exchanges[-1])],
-            ).fetchone()
+            ).lastrowid
+        assert added is not None
         known[:] = [*known[shed:], added]
 
     def close(self) -> None:

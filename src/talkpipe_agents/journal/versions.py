@@ -4,16 +4,21 @@ import hashlib
 import json
 import os
 import time
+from dataclasses import dataclass
 from typing import Any
 
 from filelock import BaseFileLock, FileLock
 
+from talkpipe_agents.core.digest import digest
 from talkpipe_agents.core.errors import ReplayError, SetupError
 from talkpipe_agents.core.text import listing, one_line
+from talkpipe_agents.journal import format_1
 from talkpipe_agents.journal.database import Database
 
-Shape = dict[str, Any]
+Settings = dict[str, Any]
+Fingerprint = dict[str, Any]
 OUTSIDE_TOOLS = "outside tools"
+_SHOWN = ("source", "model", "temperature")
 
 
 def step_lock(database: Database, name: str, wait: float = 0) -> BaseFileLock:
@@ -27,42 +32,64 @@ def step_label(name: str) -> str:
     return f"step '{one_line(name, 80)}'" if name else "the unnamed step"
 
 
-def version_to_run(database: Database, name: str, shape: Shape) -> int:
+@dataclass(frozen=True)
+class _Version:
+    id: int
+    stored: Fingerprint
+    wanted: Fingerprint
+    """That of the step now, in the format of the stored one."""
+
+
+def fingerprint_of(settings: Settings) -> Fingerprint:
+    """Short values as they are, so that a message can show them; the others as digests."""
+    fingerprint = {n: v if n in _SHOWN else digest(v) for n, v in settings.items()}
+    tools = {label: digest(tool) for label, tool in settings.get("tools", {}).items()}
+    return fingerprint | {"tools": tools, OUTSIDE_TOOLS: settings.get(OUTSIDE_TOOLS, {})}
+
+
+def version_to_run(database: Database, name: str, settings: Settings) -> int:
     with database.transaction() as connection:
-        versions = _versions(database, name)
-        for version, earlier in () if versions else _versions(database, ""):
-            if earlier == shape and (writes := _writes(database, version)):
+        versions = _versions(database, name, settings)
+        for version in () if versions else _versions(database, "", settings):
+            if version.stored == version.wanted and (writes := _writes(database, version.id)):
                 raise SetupError(
                     f"In {database.path}, a step with these settings but no name made {writes} "
                     f"writes, which {step_label(name)} would repeat. Take the name off again, and "
                     "give other steps a journal of their own; or start over in another file."
                 )
-        for version, earlier in versions:
-            if earlier != shape and (writes := _writes(database, version)):
+        for version in versions:
+            if version.stored != version.wanted and (writes := _writes(database, version.id)):
                 raise SetupError(
-                    f"In {database.path}, {step_label(name)} has changed: "
-                    f"{_changes(earlier, shape)}. "
+                    f"In {database.path}, {step_label(name)} has changed: {_changes(version)}. "
                     f"Its earlier run made {writes} writes, which starting over would repeat. Undo "
                     "the change, or give the step a new `name` to start over all the same."
                 )
-        (version,) = connection.execute(
-            "INSERT INTO steps (name, shape, opened_at) VALUES (?, ?, ?) ON CONFLICT (name, shape) "
-            "DO UPDATE SET opened_at = excluded.opened_at RETURNING id",
-            [name, json.dumps(shape, sort_keys=True), time.time()],
-        ).fetchone()
+        values = [json.dumps(fingerprint_of(settings), sort_keys=True), time.time()]
+        if same := next((v.id for v in versions if v.stored == v.wanted), None):
+            connection.execute(
+                "UPDATE steps SET fingerprint = ?, format = 2, opened_at = ? WHERE id = ?",
+                [*values, same],
+            )
+        else:
+            same = connection.execute(
+                "INSERT INTO steps (fingerprint, opened_at, name) VALUES (?, ?, ?)", [*values, name]
+            ).lastrowid
         connection.execute(
-            "UPDATE calls SET state = 'in_doubt' WHERE step = ? AND state = 'started'", [version]
+            "UPDATE calls SET state = 'in_doubt' WHERE state = 'started' "
+            "AND step IN (SELECT id FROM steps WHERE name = ?)",
+            [name],
         )
-    return int(version)
+    assert same is not None
+    return same
 
 
-def version_to_replay(database: Database, name: str, shape: Shape) -> int:
-    versions = _versions(database, name)
-    for version, recorded in versions:
+def version_to_replay(database: Database, name: str, settings: Settings) -> int:
+    versions = _versions(database, name, settings)
+    for version in versions:
         # Replay opens no server, so it cannot know their tools.
-        recorded[OUTSIDE_TOOLS] = shape[OUTSIDE_TOOLS]
-        if recorded == shape:
-            return version
+        version.wanted[OUTSIDE_TOOLS] = version.stored[OUTSIDE_TOOLS]
+        if version.stored == version.wanted:
+            return version.id
     if not versions:
         names = [
             row[0] or "(unnamed)"
@@ -73,15 +100,20 @@ def version_to_replay(database: Database, name: str, shape: Shape) -> int:
         )
     raise ReplayError(
         f"Cannot replay {step_label(name)} from {database.path}, as it has changed: "
-        f"{_changes(versions[0][1], shape)}. Undo the change, or record the run again."
+        f"{_changes(versions[0])}. Undo the change, or record the run again."
     )
 
 
-def _versions(database: Database, name: str) -> list[tuple[int, Shape]]:
-    query = "SELECT id, shape FROM steps WHERE name = ? ORDER BY opened_at DESC"
+def _versions(database: Database, name: str, settings: Settings) -> list[_Version]:
+    query = "SELECT id, fingerprint, format FROM steps WHERE name = ? ORDER BY opened_at DESC"
+    current = fingerprint_of(settings)
     return [
-        (version, json.loads(shape))
-        for version, shape in database.connection.execute(query, [name])
+        _Version(
+            version,
+            json.loads(text),
+            format_1.fingerprint(settings) if form == 1 else dict(current),
+        )
+        for version, text, form in database.connection.execute(query, [name])
     ]
 
 
@@ -90,8 +122,8 @@ def _writes(database: Database, version: int) -> int:
     return int(database.connection.execute(query, [version]).fetchone()[0])
 
 
-def _changes(old: Shape, new: Shape) -> str:
-    changes = []
+def _changes(version: _Version) -> str:
+    old, new, changes = version.stored, version.wanted, []
     for part in new | old:
         before, after = old.get(part), new.get(part)
         if before == after:
@@ -101,7 +133,7 @@ def _changes(old: Shape, new: Shape) -> str:
                 key for key in {*before, *after} if before.get(key) != after.get(key)
             )
             changes.append(f"{part} ({listing(differing)})")
-        elif part in ("source", "model", "temperature"):
+        elif part in _SHOWN:
             changes.append(f"{part} (from {before} to {after})")
         else:
             changes.append(part)

@@ -21,7 +21,7 @@ class Writer:
         self.items_in_flight = 0
         self._database = database
         self._lock = lock
-        self._queued: list[tuple[str, Sequence[Any]]] = []
+        self._queued: list[tuple[str, Sequence[Sequence[Any]]]] = []
         self._awaiting_commit: list[asyncio.Future[None]] = []
         self._awaiting_disk: list[asyncio.Future[None]] = []
         self._syncing: asyncio.Task[None] | None = None
@@ -30,11 +30,16 @@ class Writer:
         database.connection.execute("PRAGMA synchronous = NORMAL")
 
     def queue(self, statement: str, values: Sequence[Any]) -> None:
+        self.queue_many(statement, [values])
+
+    def queue_many(self, statement: str, rows: Sequence[Sequence[Any]]) -> None:
+        if not rows:
+            return
         if self._failure:
             raise self._failure
         if not self._queued:
-            asyncio.get_running_loop().call_later(self._gathering_seconds(), self._commit)
-        self._queued.append((statement, values))
+            asyncio.get_running_loop().call_later(self._gathering_seconds(), self.commit)
+        self._queued.append((statement, rows))
 
     async def committed(self) -> None:
         if self._queued:
@@ -51,7 +56,7 @@ class Writer:
             raise self._failure
 
     async def close(self) -> None:
-        self._commit()
+        self.commit()
         if self._syncing:
             await self._syncing
         self._failure = StoreError("The run is over, and its journal is closed.")
@@ -65,13 +70,13 @@ class Writer:
         waiters.append(waiter := asyncio.get_running_loop().create_future())
         await waiter
 
-    def _commit(self) -> None:
+    def commit(self) -> None:
         queued, self._queued = self._queued, []
         try:
             if queued and not self._failure:
                 with self._lock, self._database.transaction() as connection:
-                    for statement, values in queued:
-                        connection.execute(statement, values)
+                    for statement, rows in queued:
+                        connection.executemany(statement, rows)
         except StoreError as error:
             self._failure = error
         waiters, self._awaiting_commit = self._awaiting_commit, []

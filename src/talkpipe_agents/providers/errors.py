@@ -5,13 +5,12 @@ import re
 import time
 from collections.abc import Mapping
 
-from talkpipe_agents.core.outcome import Stop
 from talkpipe_agents.core.reply import Usage
+from talkpipe_agents.core.stops import TRANSIENT, Stop, StopReason
 from talkpipe_agents.core.text import one_line
 
 # A server that asks for a longer wait is out of quota, not busy.
 _LONGEST_RETRY_AFTER = 600
-_TRANSIENT = frozenset({"rate_limited", "server_error", "timeout", "incomplete_reply"})
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|window|size|limit)|available context|max_model_len|too many tokens"
     r"|(prompt|input) is too long|exceeds? (the )?model maximum",
@@ -47,17 +46,24 @@ class ModelError(Stop):
 
     @property
     def transient(self) -> bool:
-        return self.reason in _TRANSIENT
+        return self.reason in TRANSIENT
+
+
+class ErrorInReply(Exception):
+    """A decoder found an error where the reply should be. The server's side classes it."""
 
 
 def silent(seconds: float | None) -> ModelError:
     return ModelError(
-        "timeout", f"The model was silent for {seconds or 0:g} s. Raise `timeout` if it is slow."
+        StopReason.TIMEOUT,
+        f"The model was silent for {seconds or 0:g} s. Raise `timeout` if it is slow.",
     )
 
 
 def incomplete(what: str) -> ModelError:
-    return ModelError("incomplete_reply", f"The model's reply did not arrive whole: {what}.")
+    return ModelError(
+        StopReason.INCOMPLETE_REPLY, f"The model's reply did not arrive whole: {what}."
+    )
 
 
 def classify(
@@ -74,30 +80,32 @@ def classify(
     retry_after = _retry_after(headers or {})
     is_spent = _NO_QUOTA.search(detail) or (_SOME_QUOTA.search(detail) and not _SOON.search(detail))
     if status in (400, 403) and _FLAGGED.search(detail):
-        fault = ModelError("refusal", f"{said}.")
+        fault = ModelError(StopReason.REFUSAL, f"{said}.")
     elif status in (401, 403):
-        fault = ModelError("bad_key", f"{said}. Check {key_variable} and what it may use.")
+        fault = ModelError(StopReason.BAD_KEY, f"{said}. Check {key_variable} and what it may use.")
     elif status == 402 or is_spent or (retry_after or 0) > _LONGEST_RETRY_AFTER:
-        fault = ModelError("no_quota", f"{said}. Add quota, or wait for it to reset.")
+        fault = ModelError(StopReason.NO_QUOTA, f"{said}. Add quota, or wait for it to reset.")
     elif status == 429:
-        fault = ModelError("rate_limited", f"{said}. Set `requests_per_minute` to stay under it.")
+        fault = ModelError(
+            StopReason.RATE_LIMITED, f"{said}. Set `requests_per_minute` to stay under it."
+        )
     elif status == 413 or _OVERFLOW.search(detail):
         fault = overflow(said)
     elif status == 404:
-        fault = ModelError("no_model", f"{said}. {no_model_fix}")
+        fault = ModelError(StopReason.NO_MODEL, f"{said}. {no_model_fix}")
     elif status >= 500 or status in (408, 409):
-        fault = ModelError("server_error", f"{said}.")
+        fault = ModelError(StopReason.SERVER_ERROR, f"{said}.")
     elif _FILTERED.search(detail):
-        fault = ModelError("refusal", f"{said}.")
+        fault = ModelError(StopReason.REFUSAL, f"{said}.")
     else:
-        fault = ModelError("bad_request", f"{said}. Check `model` and `model_params`.")
+        fault = ModelError(StopReason.BAD_REQUEST, f"{said}. Check `model` and `model_params`.")
     fault.retry_after = retry_after
     return fault
 
 
 def overflow(detail: str) -> ModelError:
     return ModelError(
-        "context_overflow",
+        StopReason.CONTEXT_OVERFLOW,
         f"The prompt does not fit the model's context window ({detail}). Send less, lower "
         "`max_tool_result_chars`, or use a model with a larger window.",
     )

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 
 from talkpipe_agents.core.reply import Usage
-from talkpipe_agents.core.spec import AgentSpec
+from talkpipe_agents.core.spec import Spec
 
 Pricer = Callable[[Usage], float]
 
@@ -23,8 +23,8 @@ _HEAD_START = 0.05
 class Prices:
     """Reads the price list while the first model call is under way, rather than before it."""
 
-    def __init__(self, spec: AgentSpec, free: bool) -> None:
-        self._look_up = functools.partial(pricer_for, spec, free)
+    def __init__(self, spec: Spec, free: bool) -> None:
+        self.look_up = functools.partial(_pricer_for, spec, free)
         self._loading: asyncio.Future[Pricer | None] | None = None
         self._is_wanted = False
 
@@ -35,7 +35,7 @@ class Prices:
 
     def _load(self) -> asyncio.Future[Pricer | None]:
         if self._loading is None:
-            self._loading = asyncio.get_running_loop().run_in_executor(None, self._look_up)
+            self._loading = asyncio.get_running_loop().run_in_executor(None, self.look_up)
         return self._loading
 
     async def cost(self, usage: Usage, wait: bool = True) -> float | None:
@@ -46,7 +46,7 @@ class Prices:
         return pricer(usage) if pricer else None
 
 
-def pricer_for(spec: AgentSpec, free: bool) -> Pricer | None:
+def _pricer_for(spec: Spec, free: bool) -> Pricer | None:
     """None where the price is unknown. The first look-up blocks for about half a second."""
     if spec.prices:
         rates = {name: dollars / 1e6 for name, dollars in spec.prices.items()}

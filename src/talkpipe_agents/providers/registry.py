@@ -3,15 +3,15 @@
 import atexit
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from talkpipe.util.config import get_config
 from talkpipe.util.constants import TALKPIPE_MODEL_NAME, TALKPIPE_SOURCE
 
 from talkpipe_agents.core.errors import AgentError, SetupError, missing_extra
-from talkpipe_agents.core.spec import AgentSpec
+from talkpipe_agents.core.spec import Spec
 from talkpipe_agents.core.text import describe, listing, one_line, unknown_name
+from talkpipe_agents.providers.source import ModelSettings, Source
 
 if TYPE_CHECKING:
     from strands.models import Model
@@ -29,48 +29,38 @@ _RESERVED_PARAMS = {
 _SAMPLING_PARAMS = {"temperature", "top_p", "top_k"}
 
 
-@dataclass(frozen=True)
-class Source:
-    open: Callable[[AgentSpec], "Provider"]
-    """May block, and is called on a worker thread."""
-    default_model: str | None = None
-    free: bool = False
-    """It runs on the user's own machine, so there is no price to look up."""
-
-
-def _built_in(module: str, provider: str, extra: str | None = None, free: bool = False) -> Source:
-    def open_provider(spec: AgentSpec) -> "Provider":
+def _built_in(module: str, opener: str, extra: str | None = None, **traits: Any) -> Source:
+    def open_provider(model: ModelSettings) -> "Provider":
         try:
             loaded = importlib.import_module(f"talkpipe_agents.providers.{module}")
         except ModuleNotFoundError as error:
             if extra is None or error.name != extra:
                 raise
-            raise missing_extra(extra, f"Source '{spec.source}'") from None
-        temperature = {} if spec.temperature is None else {"temperature": spec.temperature}
-        opened: Provider = getattr(loaded, provider)(spec.model, spec.model_params | temperature)
+            raise missing_extra(extra, f"Source '{model.source}'") from None
+        opened: Provider = getattr(loaded, opener)(model)
         return opened
 
-    return Source(open_provider, free=free)
+    return Source(open_provider, **traits)
 
 
-def strands_source(factory: ModelFactory, constrains_output: bool = False, **traits: Any) -> Source:
-    def open_provider(spec: AgentSpec) -> "Provider":
+def strands_source(factory: ModelFactory, **traits: Any) -> Source:
+    def open_provider(model: ModelSettings) -> "Provider":
         from strands.models import Model
 
         from talkpipe_agents.providers.strands_model import StrandsProvider
 
-        name = f"Source '{spec.source}'"
+        name = f"Source '{model.source}'"
         try:
-            model = factory(
-                spec.model, temperature=spec.temperature, params=dict(spec.model_params)
+            made = factory(
+                model.name, temperature=model.temperature, params=dict(model.model_params)
             )
         except AgentError:
             raise
         except Exception as error:
             raise SetupError(f"{name} could not start: {one_line(describe(error))}") from error
-        if not isinstance(model, Model):
-            raise SetupError(f"{name} must give a Strands Model, not a {type(model).__name__}.")
-        return StrandsProvider(model, name, constrains_output)
+        if not isinstance(made, Model):
+            raise SetupError(f"{name} must give a Strands Model, not a {type(made).__name__}.")
+        return StrandsProvider(made, name, model.capabilities.constrains_output)
 
     return Source(open_provider, **traits)
 
@@ -81,15 +71,17 @@ def _local_model(model: str, **settings: Any) -> "Model":
     return local_model(model, **settings)
 
 
-_RESPONSES = _built_in("wire.openai_responses", "ResponsesProvider", "openai")
+_RESPONSES = _built_in("wire.openai_responses", "open_provider", "openai")
 _BUILT_IN = {
-    "ollama": _built_in("wire.ollama", "OllamaProvider", free=True),
+    "ollama": _built_in("wire.ollama", "OllamaProvider", free=True, constrains_output=True),
     "openai": _RESPONSES,
     "openai_responses": _RESPONSES,
-    "openai_chat": _built_in("wire.openai_chat", "ChatProvider", "openai"),
-    "anthropic": _built_in("wire.anthropic", "AnthropicProvider", "anthropic"),
+    "openai_chat": _built_in("wire.openai_chat", "open_provider", "openai"),
+    "anthropic": _built_in("wire.anthropic", "open_provider", "anthropic"),
     "litellm": _built_in("litellm", "LiteLLMProvider", "litellm"),
-    "local": strands_source(_local_model, True, default_model=DEFAULT_LOCAL_MODEL, free=True),
+    "local": strands_source(
+        _local_model, default_model=DEFAULT_LOCAL_MODEL, free=True, constrains_output=True
+    ),
 }
 sources: dict[str, Source] = dict(_BUILT_IN)
 
@@ -141,7 +133,7 @@ def choose_model(source: Any, model: Any) -> tuple[str, str]:
     return source, str(model or own_default)
 
 
-def source_for(spec: AgentSpec) -> Source:
+def source_for(spec: Spec) -> Source:
     """The spec's source, once its parameters are known to suit it."""
     source = sources[spec.source]
     params = {*spec.model_params, *(spec.model_params.get("extra_body") or ())}

@@ -8,17 +8,18 @@ import os
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 import certifi
-from pydantic_core import to_json
+from pydantic_core import from_json
 from yarl import URL
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.loop import closers, postpone
 from talkpipe_agents.core.secrets import is_secret_name, remember_secret
-from talkpipe_agents.core.text import describe, one_line
+from talkpipe_agents.core.stops import StopReason
+from talkpipe_agents.core.text import describe, in_strings, one_line, well_formed
 from talkpipe_agents.providers.errors import ModelError, classify, incomplete, silent
 
 Json = dict[str, Any]
@@ -33,6 +34,13 @@ _CANNOT_CONNECT = (
 _MOST_REPLY_BYTES = 64 * 2**20
 
 _sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+
+
+class HttpRequest(NamedTuple):
+    path: str
+    body: bytes
+    headers: Mapping[str, str] = {}
+    is_streamed: bool = False
 
 
 def _session() -> aiohttp.ClientSession:
@@ -93,24 +101,22 @@ class Server:
         )
 
     async def post(
-        self, path: str, body: Json, timeout: float | None, receive: Callable[[Json], None]
+        self, request: HttpRequest, timeout: float | None, receive: Callable[[Json], None]
     ) -> None:
         """Hands over each JSON document of the reply: one, JSON lines or server-sent events.
 
-        It empties `body`. A ping is no sign of life, or pings could hold an item forever.
+        A ping is no sign of life, or pings could hold an item forever.
         """
-        headers = {**self._headers, **body.pop("extra_headers", {})}
-        body.update(body.pop("extra_body", None) or {})
+        path = request.path
+        headers = {**self._headers, **request.headers} if request.headers else self._headers
         if path not in self._urls:
             self._urls[path] = self._base.joinpath(path).with_query(self._base.query)
-        streamed, payload = body.get("stream"), to_json(body)
-        body.clear()  # whatever stays alive during the wait is work for the garbage collector
         try:
             async with (
                 asyncio.timeout(timeout) as silence,
                 _session().post(
                     self._urls[path],
-                    data=payload,
+                    data=request.body,
                     headers=headers,
                     proxy=self._proxy,
                     ssl=self._ssl,
@@ -119,7 +125,10 @@ class Server:
                 if response.status >= 300:
                     detail = (await _whole(response)).decode(errors="replace")
                     raise self.fault(response.status, detail, response.headers)
-                if not (streamed or response.headers.get("Content-Type", "").startswith(_STREAMS)):
+                if not (
+                    request.is_streamed
+                    or response.headers.get("Content-Type", "").startswith(_STREAMS)
+                ):
                     receive(self._parse(await _whole(response)))
                     return
                 async for line in _streamed(response):
@@ -137,10 +146,7 @@ class Server:
         return classify(status, detail, self.name, headers, self._key_variable, self._no_model_fix)
 
     def _parse(self, document: bytes) -> Json:
-        try:
-            parsed = json.loads(document)
-        except (ValueError, RecursionError):
-            parsed = None
+        parsed = _json_in(document)
         if not isinstance(parsed, dict):
             shown = one_line(document.decode(errors="replace"), 80)
             raise incomplete(f"{self.name} sent '{shown}', which is no JSON object")
@@ -154,11 +160,11 @@ class Server:
             cause = getattr(error, "os_error", None) or type(error).__name__
             if getattr(cause, "errno", None) == errno.EMFILE:
                 return ModelError(
-                    "no_server",
+                    StopReason.NO_SERVER,
                     "This process is out of sockets. Lower `concurrency`, or raise `ulimit -n`.",
                 )
             return ModelError(
-                "no_server",
+                StopReason.NO_SERVER,
                 f"Cannot reach the model server at {self.name}{route} ({one_line(str(cause))}). "
                 f"Start it, or set {self._url_variable} to its URL.",
             )
@@ -167,10 +173,21 @@ class Server:
         return incomplete(f"{self.name} broke off ({one_line(describe(error))})")
 
 
+def _json_in(document: bytes) -> Any:
+    try:
+        return from_json(document)
+    except ValueError:
+        pass
+    try:  # half an emoji is no reason to lose a reply
+        return in_strings(json.loads(document), well_formed)
+    except (ValueError, RecursionError):
+        return None
+
+
 async def _next_chunk(response: aiohttp.ClientResponse) -> bytes:
     chunk = await response.content.readany()
     if response.content.total_bytes > _MOST_REPLY_BYTES:
-        raise ModelError("truncated", "The model's reply passed 64 MB. Set `max_tokens`.")
+        raise ModelError(StopReason.TRUNCATED, "The model's reply passed 64 MB. Set `max_tokens`.")
     return chunk
 
 

@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 
+from talkpipe_agents.core.content import Content
 from talkpipe_agents.core.deadline import Deadline
 from talkpipe_agents.core.errors import ItemError, SetupError, ToolError
 from talkpipe_agents.core.job import Caller, current_caller
-from talkpipe_agents.core.outcome import ENDS_THE_RUN, Stop
 from talkpipe_agents.core.recording import Recording
+from talkpipe_agents.core.stops import ENDS_THE_RUN
 from talkpipe_agents.core.text import as_text, describe
 from talkpipe_agents.core.usage import ItemUsage
 from talkpipe_agents.runner.item import Item
-from talkpipe_agents.tools.tool import Arguments, NoReply, Tool
+from talkpipe_agents.tools.tool import Arguments, Blocks, NoReply, Tool
 
 # When a run stops, a write in progress gets this long to end, so that it is not left in doubt.
 _GRACE_SECONDS = 5.0
@@ -19,14 +20,15 @@ _GRACE_SECONDS = 5.0
 
 async def execute(
     item: Item, tool: Tool, arguments: Arguments, nested: ItemUsage, recording: Recording | None
-) -> str:
-    """The result's text. `nested` counts what any agents inside the tool use.
+) -> Content:
+    """The result. `nested` counts what any agents inside the tool use.
 
     `recording` is for a tool that is an agent, which can go on from it in a later run.
     """
-    seconds = item.limits.tool_timeout
+    seconds = item.spec.tool_timeout
     deadline = Deadline(seconds, item.deadline)
-    caller = Caller(nested, item.supervisor, deadline, recording=recording)
+    holds = item.scope.holds if tool.inside else None
+    caller = Caller(nested, item.supervisor, deadline, recording=recording, holds=holds)
     # A task of its own lets us walk away from a tool that ignores being cancelled.
     ending: asyncio.Future[None] = asyncio.get_running_loop().create_future()
     task = asyncio.create_task(_attempt(tool, arguments, item, caller, ending))
@@ -48,13 +50,13 @@ async def execute(
     result = task.result()
     if nested.has_unknown_write:
         raise NoReply(f"A write inside {tool.name} gave no reply.")
-    if isinstance(result, str):
+    if isinstance(result, list):
         return result
     if isinstance(result, SetupError):  # of an agent inside the tool, and no model can mend it
         raise result
     if isinstance(result, ItemError) and (inner := result.outcome):
         if inner.stop_reason in ENDS_THE_RUN:
-            raise Stop(inner.stop_reason, inner.error or "")
+            raise inner.as_stop()
         if inner.capped and (tool.read_only or recording):
             # If the cap was this item's own, the call can run again once that is raised.
             item.usage.check(inner.stop_reason)
@@ -63,10 +65,11 @@ async def execute(
 
 async def _attempt(
     tool: Tool, arguments: Arguments, item: Item, caller: Caller, ending: asyncio.Future[None]
-) -> str | BaseException:
+) -> Content | BaseException:
     current_caller.set(caller)
     try:
-        return as_text(await tool.run(arguments, item.scope))
+        result = await tool.run(arguments, item.scope)
+        return list(result) if isinstance(result, Blocks) else [{"text": as_text(result)}]
     except BaseException as error:  # even sys.exit() in a tool is only that call's failure
         return error
     finally:

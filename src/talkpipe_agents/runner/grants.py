@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from talkpipe_agents.core.config_files import absolute
 from talkpipe_agents.core.errors import SetupError
-from talkpipe_agents.core.spec import AgentSpec
+from talkpipe_agents.core.spec import Spec
 from talkpipe_agents.core.text import one_line
 from talkpipe_agents.runner.typed_output import TypedOutput
 from talkpipe_agents.tools.registry import resolve
@@ -23,7 +23,7 @@ _HOST = re.compile(r"(\*\.)?[^\s/*@?#]+")
 
 
 class Grants:
-    def __init__(self, spec: AgentSpec, script_tools: Mapping[str, Tool]) -> None:
+    def __init__(self, spec: Spec, script_tools: Mapping[str, Tool]) -> None:
         self.root = absolute(spec.root or Path()).resolve()
         if not self.root.is_dir():
             raise SetupError(f"root is not a folder: {self.root}. Create it, or name another.")

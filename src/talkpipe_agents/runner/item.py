@@ -2,8 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 from strands.types.content import Messages, Role
 from strands.types.tools import ToolSpec
@@ -11,67 +9,73 @@ from strands.types.tools import ToolSpec
 from talkpipe_agents.core.deadline import Deadline
 from talkpipe_agents.core.events import Event
 from talkpipe_agents.core.job import Job, Supervisor
-from talkpipe_agents.core.outcome import Stop, ToolResult
-from talkpipe_agents.core.recording import CallRecord
-from talkpipe_agents.core.spec import AgentSpec
+from talkpipe_agents.core.outcome import ToolResult
+from talkpipe_agents.core.reply import Reply
+from talkpipe_agents.core.spec import Spec
+from talkpipe_agents.core.stops import Stop, StopReason
 from talkpipe_agents.core.usage import ItemUsage
 from talkpipe_agents.runner.logs import notify, with_logging
+from talkpipe_agents.runner.verdicts import Answer, PlannedCall, ToolCalls, Verdict
 from talkpipe_agents.tools.binding import Bound
 from talkpipe_agents.tools.tool import ToolScope
 
 
-@dataclass(slots=True)
-class PlannedCall:
-    """A call that the model asked for, as it waits for the tool gate."""
-
-    name: str
-    arguments: Any
-    record: CallRecord | None = None
-    """None for a call that leaves no trace: one past the cap, or of the answer tool."""
-    refusal: str | None = None
-    """Why it will not run, where that is known before any call of its reply starts."""
-
-
 class Item:
-    def __init__(self, spec: AgentSpec, job: Job, supervisor: Supervisor, scope: ToolScope) -> None:
+    def __init__(self, spec: Spec, job: Job, supervisor: Supervisor, scope: ToolScope) -> None:
         caller, earlier = job.caller, job.conversation
+        self.spec = spec
         self.job = job
-        self.name = job.member or spec.name
-        self.limits = spec.limits
         self.supervisor = supervisor
-        self.usage = ItemUsage(spec.limits, caller.usage if caller else None)
-        self.deadline = Deadline(spec.limits.item_timeout, caller.deadline if caller else None)
+        self.listeners = with_logging(job.listeners)
+        self.usage = ItemUsage(spec, caller.usage if caller else None)
+        self.deadline = Deadline(spec.item_timeout, caller.deadline if caller else None)
         self.scope = scope
         self.scope.notes = list(earlier.notes if earlier else ())
-        self.history: list[Messages] = list(earlier.exchanges if earlier else ())
-        self.exchange: Messages = []
-        """Every message from this item's question on."""
         self.bound: dict[str, Bound] = {}
         self.offered: dict[str, ToolSpec] = {}
-        self.planned: dict[str, PlannedCall] = {}
-        self.call_ids: set[str] = set()
-        self.slots: asyncio.Semaphore | None = None
+
+        self.history: list[Messages] = list(earlier.exchanges if earlier else ())
+        self.exchange: Messages = [{"role": "user", "content": job.question}]
+        """Every message from this item's question on."""
+        self.verdicts: list[Verdict] = []
+        """One for each reply that is kept."""
+        self.answered_by: str | None = None
         self.results: list[ToolResult] = []
         self.barred: set[str] = set()
         """Tools with a write whose result is unknown."""
-        self.replies = 0
-        self.text = ""
-        self.value: Any = None
+        self.slots: asyncio.Semaphore | None = None
         self.was_cancelled = False
         """The run has stopped, and the item lives on only to record a write's result."""
-        self.answered = False
-        self.reasked = False
-        self.reask: str | None = None
-        self.unanswered: Stop | None = None
-        """How the item fails if no turn is left for that re-ask."""
-        self.rejections = 0
-        self.rejection: str | None = None
-        """Why the last typed answer was sent back."""
         self.ending: BaseException | None = None
         """The `Stop`, or the error, that ends the item once the calls in progress are over."""
-        self.listeners = with_logging(job.listeners)
 
-    def emit(self, kind: Callable[..., Event], *fields: Any) -> None:
+    @property
+    def name(self) -> str | None:
+        return self.job.member or self.spec.name
+
+    @property
+    def messages(self) -> Messages:
+        if not self.history:
+            return self.exchange
+        return [message for exchange in (*self.history, self.exchange) for message in exchange]
+
+    @property
+    def planned(self) -> dict[str, PlannedCall]:
+        """The calls of the last reply, by id."""
+        last = self.verdicts[-1] if self.verdicts else None
+        return last.calls if isinstance(last, ToolCalls) else {}
+
+    @property
+    def recorded_reply(self) -> Reply | None:
+        """The next reply, where an earlier try has it already."""
+        recording, turn = self.job.recording, len(self.verdicts)
+        return recording.replies[turn] if recording and turn < len(recording.replies) else None
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.ending or (self.verdicts and isinstance(self.verdicts[-1], Answer)))
+
+    def emit(self, kind: Callable[..., Event], *fields: object) -> None:
         if self.listeners:
             notify(self.listeners, kind(self.job.position, self.name, *fields))
 
@@ -85,4 +89,4 @@ class Item:
 
     def check_still_wanted(self) -> None:
         if self.deadline.abandoned:
-            raise Stop("cancelled", "The tool call that started this agent is over.")
+            raise Stop(StopReason.CANCELLED, "The tool call that started this agent is over.")

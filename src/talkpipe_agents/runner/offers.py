@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from strands.types.tools import ToolSpec
 
 from talkpipe_agents.core import events
-from talkpipe_agents.core.spec import AgentSpec
+from talkpipe_agents.core.content import text_of
+from talkpipe_agents.core.spec import Spec
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.tools.functions import function_tool
 from talkpipe_agents.tools.tool import Tool, ToolScope
@@ -38,7 +39,7 @@ async def search_tools(query: str, scope: ToolScope) -> str:
 class Offers:
     """Making one may block, to build the index."""
 
-    def __init__(self, spec: AgentSpec, tools: list[Tool]) -> None:
+    def __init__(self, spec: Spec, tools: list[Tool]) -> None:
         chosen = spec.max_tools_per_search
         self._count = _MATCHES * (len(tools) > _SEARCH_ABOVE) if chosen is None else chosen
         self._index: ToolIndex | None = None
@@ -61,7 +62,7 @@ class Offers:
         # A follow-up such as "and the second one?" says too little to find its tool again.
         last = item.history[-1] if item.history else ()
         if len(await self._find(item, item.job.prompt)) < self._count and last:
-            await self._find(item, last[0]["content"][0]["text"], self._count - len(item.offered))
+            await self._find(item, text_of(last[0]["content"]), self._count - len(item.offered))
         used = (
             b["toolUse"]["name"] for message in last for b in message["content"] if "toolUse" in b
         )

@@ -1,11 +1,12 @@
 """Whether a checked call may start: what its record says, approval, and the note that it began."""
 
+import shlex
 from dataclasses import replace
 
 from talkpipe_agents.core.errors import ToolError
 from talkpipe_agents.core.events import ToolCalled
-from talkpipe_agents.core.outcome import Stop
 from talkpipe_agents.core.recording import CallRecord, Recording
+from talkpipe_agents.core.stops import Stop, StopReason
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.tools.tool import Tool
 
@@ -41,7 +42,11 @@ async def get_approval(item: Item, record: CallRecord) -> None:
         if record.state != "waiting":
             record.state = "waiting"
             await note(item, record)
-        raise Stop("awaiting_approval", f"Its call of {record.tool} waits for approval.")
+        raise Stop(
+            StopReason.AWAITING_APPROVAL,
+            f"Its call of {record.tool} waits for approval. Decide with `talkpipe-agents review "
+            f"{shlex.quote(str(item.spec.journal))}`, and run again.",
+        )
     if not decision:
         record.state = "denied"
         await refuse_if_settled(item, record)
@@ -89,4 +94,6 @@ async def _in_doubt(item: Item, record: CallRecord, cause: str) -> Stop:
         await note(item, record)
     reviewable = item.job.recording and item.job.recording.reviewable
     then = "decide with `talkpipe-agents review`" if reviewable else "run the item again if need be"
-    return Stop("in_doubt", f"{cause} It may or may not have taken effect. Find out, and {then}.")
+    return Stop(
+        StopReason.IN_DOUBT, f"{cause} It may or may not have taken effect. Find out, and {then}."
+    )

@@ -1,17 +1,18 @@
 """Strands' agent loop, with our two gates as its only ways out.
 
-The agent is given no model and no tools of its own: middleware answers each model call and each
-tool call. So nothing can get past a gate, and Strands does not copy every schema on every turn.
+Middleware answers each model call and each tool call, so nothing can get past a gate. The item
+keeps the messages and the tools, which Strands would otherwise copy on every turn.
 """
 
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
+from dataclasses import dataclass
 from typing import Any
 
 from opentelemetry import trace
 from strands import Agent
 from strands.event_loop.event_loop import event_loop_cycle
-from strands.hooks import AfterToolsEvent, BeforeToolCallEvent
+from strands.hooks import AfterModelCallEvent, AfterToolsEvent, BeforeToolCallEvent
 from strands.middleware import (
     ExecuteToolContext,
     ExecuteToolStage,
@@ -19,69 +20,58 @@ from strands.middleware import (
     ModelStopReason,
     ToolResultEvent,
 )
-from strands.models import Model, ModelInfo
-from strands.plugins import Plugin
 from strands.telemetry import EventLoopMetrics
 from strands.tools import PythonAgentTool
 from strands.tools.executors import ConcurrentToolExecutor, SequentialToolExecutor
-from strands.types.content import ContentBlock, Message
+from strands.types.content import Message
 from strands.types.event_loop import Usage as StrandsUsage
-from strands.types.tools import ToolResult
+from strands.types.tools import ToolResult, ToolSpec
 
+from talkpipe_agents.core import events, outcome
+from talkpipe_agents.core.content import set_native
 from talkpipe_agents.core.errors import AgentError
-from talkpipe_agents.core.outcome import Stop
+from talkpipe_agents.core.reply import Reply
+from talkpipe_agents.core.stops import Stop, StopReason
+from talkpipe_agents.providers.base import Prefix
+from talkpipe_agents.providers.model import NamedModel
 from talkpipe_agents.runner.item import Item
+from talkpipe_agents.runner.judge import Judge
 from talkpipe_agents.runner.model_gate import ModelGate
-from talkpipe_agents.runner.turns import Turns
+from talkpipe_agents.runner.prefixes import Prefixes
+from talkpipe_agents.runner.tool_gate import ToolGate
+from talkpipe_agents.runner.verdicts import Failure, NonAnswer, Rejection, ToolCalls, Verdict
 
 _ONE_CALL, _SEVERAL_CALLS = SequentialToolExecutor(), ConcurrentToolExecutor()
-_NO_INFO = ModelInfo()
 
 
-def _behind_the_gate(*args: Any, **kwargs: Any) -> Any:
-    raise AgentError(
-        "A tool tried to use the agent's model or tools directly. Give it an LLMAgent."
-    )
+def blank_agent(model: NamedModel) -> Agent:
+    return Agent(model=model, callback_handler=None, context_manager=False, retry_strategy=None)
 
 
-class _StandInModel(Model):
-    """An agent with no model would use Bedrock."""
+class GatedTool(PythonAgentTool):
+    """A granted tool as Strands and its hooks see it. Only the tool gate can run it."""
 
-    def __init__(self, model_id: str) -> None:
-        self.config = {"model_id": model_id}
+    def __init__(self, spec: ToolSpec) -> None:
+        super().__init__(spec["name"], spec, self._refuse)
 
-    @property
-    def model_info(self) -> ModelInfo:
-        return _NO_INFO
-
-    def get_config(self) -> Any:
-        return self.config
-
-    async def count_tokens(self, *args: Any, **kwargs: Any) -> int:
-        return 0
-
-    stream = structured_output = update_config = _behind_the_gate
+    @staticmethod
+    def _refuse(*args: Any, **kwargs: Any) -> Any:
+        raise AgentError("A hook tried to run a tool directly. Only the model can ask for one.")
 
 
-class _NoDelegation(Plugin):
-    """Takes the place of Strands' plugin of this name, whose hooks would run on every call."""
-
-    name = "strands:agent-delegation"
+_UNKNOWN_TOOL = GatedTool({"name": "unknown_tool", "description": "", "inputSchema": {"json": {}}})
 
 
-_STAND_IN_TOOL = PythonAgentTool(
-    "tool_gate", {"name": "tool_gate", "description": "", "inputSchema": {}}, _behind_the_gate
-)
+@dataclass(frozen=True, slots=True)
+class LoopParts:
+    """What all the loops of one step share."""
 
-
-def blank_agent(model_id: str) -> Agent:
-    return Agent(
-        model=_StandInModel(model_id),
-        callback_handler=None,
-        context_manager=False,
-        retry_strategy=None,
-        plugins=[_NoDelegation()],
-    )
+    model: NamedModel
+    model_gate: ModelGate
+    prefixes: Prefixes
+    judge: Judge
+    tool_gate: ToolGate
+    tools: dict[str, GatedTool]
 
 
 class AgentLoop:
@@ -89,39 +79,28 @@ class AgentLoop:
 
     _item: Item
 
-    def __init__(self, model_id: str, model_gate: ModelGate, turns: Turns) -> None:
-        self._model_id = model_id
-        self._model_gate = model_gate
-        self._turns = turns
-        self._agent = blank_agent(model_id)
-        self._agent.add_middleware(InvokeModelStage, self._model_call)
-        self._agent.add_middleware(ExecuteToolStage, self._tool_call)
-        self._agent.add_hook(_select_stand_in, BeforeToolCallEvent)
-        self._agent.add_hook(_end_the_cycle, AfterToolsEvent)
+    def __init__(self, parts: LoopParts) -> None:
+        self._parts = parts
+        self._judged: tuple[Reply, Verdict] | None = None
+        """The last reply, until it is kept or thrown away."""
+        agent = self._agent = blank_agent(parts.model)
+        agent.add_middleware(InvokeModelStage, self._model_call)
+        agent.add_middleware(ExecuteToolStage, self._tool_call)
+        agent.add_hook(self._after_model_call, AfterModelCallEvent)
+        agent.add_hook(self._before_tool_call, BeforeToolCallEvent)
+        agent.add_hook(self._after_tools, AfterToolsEvent)
 
     async def run(self, item: Item) -> None:
         """Afterwards the agent holds nothing of the item, unless a tool has been lent it."""
         self._item, agent = item, self._agent
         item.scope.agent = agent
-        item.say("user", item.job.question)
         span = agent.trace_span = agent.tracer.start_agent_span(
-            item.exchange, item.name or "llmAgent", self._model_id
+            item.exchange, item.name or "llmAgent", item.spec.model
         )
         try:
-            while not (item.answered or item.ending):
-                agent.event_loop_metrics.reset_usage_metrics()
-                async with contextlib.aclosing(event_loop_cycle(agent, {})) as events:
-                    async for _ in events:
-                        pass
-                # The reply and any results. The item keeps them, as Strands would deep-copy them.
-                item.exchange += [
-                    {"role": m["role"], "content": m["content"]} for m in agent.messages[:2]
-                ]
+            while not item.is_over:
+                await self._cycle({})
                 agent.messages.clear()
-                agent.event_loop_metrics = EventLoopMetrics()
-                if item.reask:
-                    item.say("user", item.reask)
-                    item.reask = None
         finally:
             if isinstance(item.ending, Stop):
                 agent.tracer.end_span_with_error(span, item.ending.message)
@@ -129,40 +108,86 @@ class AgentLoop:
                 agent.tracer.end_agent_span(span)
         if isinstance(item.ending, Stop) and item.exchange[-1]["role"] == "user":
             item.say("assistant", item.ending.notice)
-        agent.trace_span = None
+        agent.trace_span, agent.event_loop_metrics = None, EventLoopMetrics()
         del self._item
 
+    async def _cycle(self, invocation_state: dict[str, Any]) -> None:
+        """One model call, and the tool calls that it asks for."""
+        self._agent.event_loop_metrics.reset_usage_metrics()
+        async with contextlib.aclosing(event_loop_cycle(self._agent, invocation_state)) as cycle:
+            async for _ in cycle:
+                pass
+
+    def _prefix(self) -> Prefix:
+        return self._parts.prefixes.of(self._item)
+
+    def _ask(self, prefix: Prefix) -> Awaitable[Reply]:
+        return self._parts.model_gate.ask(self._item, prefix)
+
     async def _model_call(self, *_: Any) -> AsyncGenerator[Any, None]:
-        item, tracer = self._item, self._agent.tracer
-        request = self._turns.request(item)
+        item, tracer, prefix = self._item, self._agent.tracer, self._prefix()
         span = None
         if trace.get_current_span().is_recording():
             span = tracer.start_model_invoke_span(
-                item.exchange, model_id=self._model_id, system_prompt=request.system_prompt
+                item.exchange, model_id=item.spec.model, system_prompt=prefix.system_prompt
             )
-        read = written = 0
-        content: list[ContentBlock]
+        read = written = calls = 0
+        message: Message = {"role": "assistant", "content": []}
         try:
-            reply = await self._model_gate.ask(item, request)
+            reply = await self._ask(prefix)
             read, written = reply.usage.input_tokens, reply.usage.output_tokens
-            content = self._turns.judge(item, reply)
+            verdict = self._parts.judge.verdict(item, reply)
+            self._judged, message["content"] = (reply, verdict), verdict.content
+            calls = len(verdict.calls) if isinstance(verdict, ToolCalls) else 0
         except Exception as ending:
-            # Ending the turn, rather than raising through Strands, leaves the history valid.
-            item.end(ending)
-            content = [{"text": ending.notice if isinstance(ending, Stop) else "[Stopped.]"}]
+            item.end(ending)  # raised through Strands, it would be wrapped and logged
         except BaseException as cancellation:
             if span:
                 tracer.end_span_with_cancellation(span, cancellation)
             raise
-        message: Message = {"role": "assistant", "content": content}
         usage = StrandsUsage(inputTokens=read, outputTokens=written, totalTokens=read + written)
-        self._agent.tool_executor = _ONE_CALL if len(item.planned) == 1 else _SEVERAL_CALLS
+        self._agent.tool_executor = _ONE_CALL if calls == 1 else _SEVERAL_CALLS
         event = ModelStopReason(
-            "tool_use" if "toolUse" in content[-1] else "end_turn", message, usage, {"latencyMs": 0}
+            "tool_use" if calls else "end_turn", message, usage, {"latencyMs": 0}
         )
         if span:
             tracer.end_model_invoke_span(span, message, usage, event.metrics, event.stop_reason)
         yield event
+
+    async def _after_model_call(self, event: AfterModelCallEvent) -> None:
+        """Keeps the reply, and acts on its verdict."""
+        item, judged, self._judged = self._item, self._judged, None
+        if judged is None or event.stop_response is None:
+            return
+        (reply, verdict), message = judged, event.stop_response.message
+        try:
+            if item.job.recording and not item.recorded_reply:
+                await item.supervisor.note_reply(reply)
+        except AgentError as error:
+            item.end(error)
+            return
+        item.verdicts.append(verdict)
+        item.answered_by = reply.model
+        if isinstance(verdict, Failure):
+            item.end(verdict.failure)
+            return
+        set_native(message, verdict.native)
+        item.exchange.append(message)
+        if isinstance(verdict, ToolCalls):
+            self._parts.tool_gate.plan(item)
+        elif isinstance(verdict, Rejection | NonAnswer):
+            reason = (
+                verdict.failure.reason
+                if isinstance(verdict, NonAnswer)
+                else StopReason.INVALID_OUTPUT
+            )
+            item.say("user", verdict.prompt)
+            item.emit(events.Reask, reason, verdict.prompt)
+
+    async def _before_tool_call(self, event: BeforeToolCallEvent) -> None:
+        event.selected_tool = self._parts.tools.get(event.tool_use["name"], _UNKNOWN_TOOL)
+        if event.tool_use["toolUseId"] not in self._item.planned:
+            event.cancel_tool = "Not run: the item has ended, or the model did not ask for this."
 
     async def _tool_call(self, context: ExecuteToolContext, _: Any) -> AsyncGenerator[Any, None]:
         item, tracer = self._item, self._agent.tracer
@@ -171,22 +196,18 @@ class AgentLoop:
         if trace.get_current_span().is_recording():
             span = tracer.start_tool_call_span(context.tool_use)
         with trace.use_span(span) if span else contextlib.nullcontext():
-            result = await self._turns.tool_gate.call(item, item.planned[call_id])
-        block: ToolResult = {
-            "toolUseId": call_id,
-            "status": result.status,
-            "content": [{"text": result.text}],
-        }
+            result = await self._parts.tool_gate.call(item, item.planned[call_id])
+        block = result_block(call_id, result)
         if span:
             tracer.end_tool_call_span(span, block)
         yield ToolResultEvent(block)
 
+    async def _after_tools(self, event: AfterToolsEvent) -> None:
+        self._item.exchange.append(event.message)
+        # Otherwise Strands would recurse into the next turn, and in time run out of stack.
+        event.end_turn = True
 
-def _select_stand_in(event: BeforeToolCallEvent) -> None:
-    """Otherwise Strands would log each call as one of an unknown tool."""
-    event.selected_tool = _STAND_IN_TOOL
 
-
-def _end_the_cycle(event: AfterToolsEvent) -> None:
-    """Otherwise Strands would recurse into the next turn, and in time run out of stack."""
-    event.end_turn = True
+def result_block(call_id: str, result: outcome.ToolResult) -> ToolResult:
+    content: Any = result.content
+    return {"toolUseId": call_id, "status": result.status, "content": content}

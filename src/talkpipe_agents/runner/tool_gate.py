@@ -4,110 +4,124 @@ import asyncio
 import contextlib
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from talkpipe_agents.core import events
+from talkpipe_agents.core.content import Content, text_of
 from talkpipe_agents.core.errors import AgentError, ToolError
-from talkpipe_agents.core.outcome import Stop, ToolResult
+from talkpipe_agents.core.outcome import ToolResult
 from talkpipe_agents.core.recording import CallRecord
-from talkpipe_agents.core.reply import ToolCall
 from talkpipe_agents.core.secrets import scrub
-from talkpipe_agents.core.spec import NO_LIMITS
+from talkpipe_agents.core.stops import Stop
 from talkpipe_agents.core.text import as_text, describe, listing, one_line
 from talkpipe_agents.core.usage import ItemUsage
 from talkpipe_agents.runner import permission
 from talkpipe_agents.runner.execution import execute
-from talkpipe_agents.runner.item import Item, PlannedCall
-from talkpipe_agents.tools.schemas import parse_json
-from talkpipe_agents.tools.tool import BadArguments, NoReply, Tool
+from talkpipe_agents.runner.item import Item
+from talkpipe_agents.runner.verdicts import PlannedCall
+from talkpipe_agents.tools.tool import Arguments, BadArguments, NoReply, Tool
 from talkpipe_agents.tools.toolbox import Toolbox
 
+Status = Literal["success", "error"]
+
 _MOST_AT_ONCE = 32
+_BEGUN = ("paused", "finished")
+# Marks a recorded result that the user's hooks have yet to see, and may still change.
+BEFORE_HOOKS = "before_hooks"
 
 
 class ToolGate:
     def __init__(self, toolbox: Toolbox, held: set[str]) -> None:
-        self._toolbox = toolbox
+        self.toolbox = toolbox
         self._held = held
 
-    def plan(self, item: Item, call: ToolCall, number: int) -> PlannedCall:
-        """Count a call and read its arguments, before any call of its reply starts."""
-        planned = PlannedCall(call.name, call.arguments)
-        try:
-            planned.arguments = parse_arguments(call.arguments)
-        except ValueError as error:
-            planned.refusal = self._how_to_call(call.name, f"its arguments {error}")
-        if call.name not in self._toolbox.tools:
-            planned.refusal = (
-                f"There is no tool '{one_line(call.name, 80)}'. "
-                f"The tools are: {listing(item.offered)}."
-            )
+    def plan(self, item: Item) -> None:
+        """Counts the last reply's calls and finds their records, before any of them starts."""
+        turn, recording = len(item.verdicts), item.job.recording
+        for number, planned in enumerate(item.planned.values()):
+            if planned.refusal:
+                continue
+            if not self.count(item):
+                planned.refusal = "Not run: the limit on tool calls is reached."
+            elif recording and (recorded := recording.calls.get((turn, number))):
+                planned.record = replace(recorded)
+                if recorded.state in _BEGUN:
+                    planned.name = recorded.tool
+            else:
+                planned.record = CallRecord(turn, number, planned.name, planned.arguments)
+
+    def count(self, item: Item) -> bool:
         try:
             item.usage.take_tool_call()
         except Stop as cap:
             item.end(cap)
-            planned.refusal = "Not run: the limit on tool calls is reached."
-        else:
-            recording = item.job.recording
-            recorded = recording.calls.get((item.replies, number)) if recording else None
-            fresh = CallRecord(item.replies, number, call.name, planned.arguments)
-            planned.record = replace(recorded) if recorded else fresh
-        return planned
+            return False
+        return True
 
     async def call(self, item: Item, planned: PlannedCall) -> ToolResult:
-        record, tool = planned.record, self._toolbox.tools.get(planned.name)
-        if record and _is_over(record, tool):
+        record = planned.record
+        if record and _is_over(record, self.toolbox.tools.get(planned.name)):
             return _played_back(item, planned, record)
         item.emit(events.ToolCalled, planned.name, planned.arguments)
-        started, nested = time.perf_counter(), ItemUsage(NO_LIMITS, item.usage)
-        failed = True
+        started, nested = time.perf_counter(), ItemUsage(None, item.usage)
+        status: Status = "error"
         try:
-            text, failed = await self._checked_call(item, planned, nested), False
+            content, status = await self._checked_call(item, planned, nested), "success"
         except ToolError as error:
-            text = f"Error: {as_text(str(error))}"
+            content = [{"text": f"Error: {as_text(str(error))}"}]
         except Exception as ending:
             item.end(ending)
-            text, record = "Error: the item ended before this call gave a result.", None
-        text = scrub(text) if text.strip() else "(empty result)"
-        clipped = _clip(text, item.limits.max_tool_result_chars)
-        fields: dict[str, Any] = {
-            "status": "error" if failed else "success",
-            "text": clipped,
-            "clipped": clipped is not text,
-            "seconds": time.perf_counter() - started,
-        }
-        result = ToolResult(planned.name, planned.arguments, **fields)
-        item.results.append(result)
+            content = [{"text": "Error: the item ended before this call gave a result."}]
+            record = planned.record = None
+        fields = _fitted(item, status, content)
+        fields["seconds"] = time.perf_counter() - started
+        if record and record.state == "denied":
+            fields["denied"] = True
+        result = _add_result(item, planned, fields)
         item.emit(events.ToolFinished, result)
         if record and item.job.recording:
             record.result = fields | {"nested": nested.totals()} if nested.turns else fields
+            if item.spec.hooks:
+                record.result[BEFORE_HOOKS] = True
             if record.state not in ("denied", "not_repeated"):
                 record.state = "finished"
-            try:
-                await permission.note(item, record)
-            except AgentError as error:
-                item.end(error)
+            await _note_result(item, record)
         if item.was_cancelled:
             raise asyncio.CancelledError
         return result
 
-    async def _checked_call(self, item: Item, planned: PlannedCall, nested: ItemUsage) -> str:
+    async def amend(
+        self, item: Item, planned: PlannedCall, status: Status, content: Content
+    ) -> ToolResult:
+        """Puts what the hooks have made of a result in its place."""
+        earlier, record = planned.result, planned.record
+        assert earlier is not None
+        fields = _fitted(item, status, content)
+        fields["clipped"] |= earlier.clipped
+        result = planned.result = replace(earlier, **fields)
+        item.results[:] = [result if each is earlier else each for each in item.results]
+        if record and record.result:
+            record.result = {k: v for k, v in record.result.items() if k != BEFORE_HOOKS} | fields
+            await _note_result(item, record)
+        return result
+
+    async def _checked_call(self, item: Item, planned: PlannedCall, nested: ItemUsage) -> Content:
         record = planned.record
         if record and record.state:
             await permission.refuse_if_settled(item, record)
         if planned.refusal or record is None:
             raise ToolError(planned.refusal)
-        tool = self._toolbox.tools[planned.name]
-        try:
-            record.arguments, arguments = self._toolbox.checked(
-                tool, planned.arguments, item.bound.get(tool.name, {})
-            )
-        except Exception as error:  # a validator of the user's may raise anything
-            problem = error if isinstance(error, BadArguments) else one_line(describe(error))
-            raise ToolError(self._how_to_call(tool.name, f"bad arguments ({problem})")) from None
+        if planned.denial:
+            record.state = "denied"
+            raise ToolError(planned.denial)
         # Taking `approve` out of the script decides nothing about a call that already waits.
-        is_held = tool.name in self._held or record.state == "waiting"
-        if is_held and tool.name not in item.barred:
+        was_held = record.state in ("waiting", "approved")
+        tool, whole, arguments = self._checked(item, planned, record)
+        if was_held and (record.tool, record.arguments) != (tool.name, whole):
+            record.state = None  # this is not the call that a person was shown
+            await permission.note(item, record)
+        record.tool, record.arguments = tool.name, whole
+        if (was_held or tool.name in self._held) and tool.name not in item.barred:
             await permission.get_approval(item, record)
         if len(item.planned) > _MOST_AT_ONCE:
             item.slots = item.slots or asyncio.Semaphore(_MOST_AT_ONCE)
@@ -123,41 +137,69 @@ class ToolGate:
                     raise
                 raise await permission.unknown_result(item, record, str(error)) from None
 
-    def _how_to_call(self, name: str, problem: str) -> str:
-        if name not in self._toolbox.tools:
-            return problem
-        return f"{name} was not run: {problem}. Call it again with {self._toolbox.usage_hint(name)}"
+    def _checked(
+        self, item: Item, planned: PlannedCall, record: CallRecord
+    ) -> tuple[Tool, Arguments, Arguments]:
+        """The tool, the whole call as JSON, and its arguments as the tool takes them."""
+        if (tool := self.toolbox.tools.get(planned.name)) is None:
+            raise ToolError(
+                f"There is no tool '{one_line(planned.name, 80)}'. "
+                f"The tools are: {listing(item.offered)}."
+            )
+        if planned.unreadable:
+            raise self._how_to_call(tool, f"its arguments {planned.unreadable}")
+        try:
+            if record.state in _BEGUN:
+                return tool, record.arguments, tool.check(record.arguments)
+            bound = item.bound.get(tool.name, {})
+            return tool, *self.toolbox.checked(tool, planned.arguments, bound)
+        except Exception as error:  # a validator of the user's may raise anything
+            problem = error if isinstance(error, BadArguments) else one_line(describe(error))
+            raise self._how_to_call(tool, f"bad arguments ({problem})") from None
+
+    def _how_to_call(self, tool: Tool, problem: str) -> ToolError:
+        hint = self.toolbox.usage_hint(tool.name)
+        return ToolError(f"{tool.name} was not run: {problem}. Call it again with {hint}")
 
 
 def _is_over(record: CallRecord, tool: Tool | None) -> bool:
-    must_rebuild = tool is not None and tool.in_memory and record.state == "finished"
-    return bool(record.result) and record.state != "paused" and not must_rebuild
+    if not record.result or record.state == "paused":
+        return False
+    return not (tool and tool.in_memory and record.result["status"] == "success")
 
 
 def _played_back(item: Item, planned: PlannedCall, record: CallRecord) -> ToolResult:
     fields = dict(record.result or {})
+    fields.pop(BEFORE_HOOKS, None)
     if nested := fields.pop("nested", None):
         item.usage.add(nested)
     if record.state == "not_repeated":
         item.barred.add(record.tool)
-    item.results.append(ToolResult(planned.name, planned.arguments, **fields))
-    return item.results[-1]
+    return _add_result(item, planned, fields)
 
 
-def parse_arguments(written: Any) -> dict[str, Any]:
-    text = as_text(written)
+def _add_result(item: Item, planned: PlannedCall, fields: dict[str, Any]) -> ToolResult:
+    planned.result = ToolResult(planned.name, planned.arguments, **fields)
+    item.results.append(planned.result)
+    return planned.result
+
+
+async def _note_result(item: Item, record: CallRecord) -> None:
     try:
-        arguments = parse_json(text) if text.strip() else {}
-    except ValueError as error:
-        raise ValueError(f"are not valid JSON ({error})") from None
-    if not isinstance(arguments, dict):
-        raise ValueError("are not a JSON object")
-    return arguments
+        await permission.note(item, record)
+    except AgentError as error:
+        item.end(error)
 
 
-def _clip(text: str, limit: int) -> str:
-    """The marker counts towards the limit, unless the limit is too small to hold it."""
-    if not limit or len(text) <= limit:
-        return text
-    marker = f"\n[clipped: the whole result has {len(text)} characters]"
-    return text[: limit - len(marker) if limit > 2 * len(marker) else limit] + marker
+def _fitted(item: Item, status: Status, content: Content) -> dict[str, Any]:
+    """A result as the model may see it: with no secret or blank block, and within the limit."""
+    blocks: Content = [{"text": scrub(b["text"])} for b in content if b["text"].strip()]
+    blocks = blocks or [{"text": "(empty result)"}]
+    text, limit = text_of(blocks, "\n"), item.spec.max_tool_result_chars
+    if is_clipped := 0 < limit < len(text):
+        # The marker counts towards the limit, unless the limit is too small to hold it.
+        marker = f"\n[clipped: the whole result has {len(text)} characters]"
+        blocks = [
+            {"text": text[: limit - len(marker) if limit > 2 * len(marker) else limit] + marker}
+        ]
+    return {"status": status, "content": blocks, "clipped": is_clipped}

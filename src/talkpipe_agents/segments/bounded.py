@@ -8,18 +8,18 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from talkpipe_agents.batch.run import error_for
-from talkpipe_agents.batch.step import Step
+from talkpipe_agents.batch.step import Step, as_single_items
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.job import Job
 from talkpipe_agents.core.loop import hand_over, refuse_to_block_the_loop, wait_for
 from talkpipe_agents.core.outcome import Outcome
+from talkpipe_agents.segments.base import BaseSegment, file_writers, segments_within
 from talkpipe_agents.segments.forwarding import forwarded
-from talkpipe_agents.segments.operators import Composable, Deps, file_writers, segments_within
 from talkpipe_agents.tools.functions import text_tool
 from talkpipe_agents.tools.tool import Tool
 
 
-class BoundedStep(Composable[Deps]):
+class BoundedStep(BaseSegment):
     step: Step
     is_one_agent = False
 
@@ -34,7 +34,8 @@ class BoundedStep(Composable[Deps]):
     def run(self, item: Any) -> Outcome:
         """One item to one `Outcome`. Only a bad item, or a fault that ends a run, is raised."""
         refuse_to_block_the_loop()
-        outcome = wait_for(self.step.one(self._job(item)))
+        job = self._job(item)
+        outcome = wait_for(self.step.one(job))
         self._forward(item, outcome)
         return outcome
 
@@ -71,7 +72,7 @@ class BoundedStep(Composable[Deps]):
             read_only=self.only_reads(),
             inside=self,
             is_agent=self.is_one_agent,
-            shape=self.shape(),
+            settings=self.answer_settings(),
         )
 
     def everything_within(self) -> Iterator[Any]:
@@ -89,7 +90,7 @@ class BoundedStep(Composable[Deps]):
     def only_reads(self) -> bool: ...
 
     @abstractmethod
-    def shape(self) -> Any:
+    def answer_settings(self) -> Any:
         """What shapes its answers."""
 
     def _job(self, item: Any) -> Job:
@@ -110,4 +111,6 @@ class BoundedStep(Composable[Deps]):
         if self.links and not outcome.failed:
             fields = self.step.fields
             duplicate = fields.blank_copy(item)
-            list(forwarded(iter([fields.output(item, duplicate, outcome)]), self.links.values()))
+            output = fields.output(item, duplicate, outcome)
+            with as_single_items():
+                list(forwarded(iter([output]), self.links.values()))

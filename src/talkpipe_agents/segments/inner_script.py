@@ -22,13 +22,12 @@ from talkpipe.util.doc_extraction import extract_parameters_dict
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.job import Caller
 from talkpipe_agents.core.text import listing, unknown_name
+from talkpipe_agents.runner.fingerprint import SHAPING
 from talkpipe_agents.segments.scripts import InnerRuntime, tools_of
+from talkpipe_agents.segments.team_executor import TeamParameters
 
 _ON_EVERY_SEGMENT = ("process_metadata", "multi_emit")
-_SHAPING = (
-    *("source", "model", "temperature", "model_params", "system_prompt", "shared_prompt"),
-    *("tools", "skills", "output_format", "members"),
-)
+_SHAPING = {*SHAPING, *TeamParameters.those(lambda declared: declared.shapes_answer), "members"}
 
 
 def parse(text: Any, owner: str) -> ParsedScript:
@@ -72,7 +71,11 @@ class InnerScript:
         self.parsed = parse(text, owner)
         self._constants = self.parsed.constants
         self._tools: dict[str, Any] = {}
+        self._kept: dict[int, Any] = {}
         self.check_segments()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_kept": {}}  # each Ray worker has its own runs
 
     def check_segments(self) -> None:
         for pipeline in pipelines_in(self.parsed):
@@ -130,7 +133,8 @@ class InnerScript:
         return pipelines[-1]
 
     def compiled(self, caller: Caller | None) -> AbstractSegment[Any, Any]:
-        return compile_script(self.parsed, self.runtime(caller))
+        runtime = InnerRuntime(self._constants, self._tools, caller, self._kept)
+        return compile_script(self.parsed, runtime)
 
 
 def _mistake_in(segment: SegmentNode) -> str | None:

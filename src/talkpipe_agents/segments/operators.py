@@ -1,49 +1,42 @@
-"""`|`, `&` and `>>`, and the plain steps that they make: functions, chains and connections."""
+"""`|`, `&` and `>>`, and the segments that they make: chains, teams and connections."""
 
-import functools
-import inspect
 import itertools
 import weakref
-from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, overload
+from typing import Any, Generic, TypeVar, overload
 
-from talkpipe.pipe.core import AbstractSegment, AbstractSource, Pipeline, is_metadata
-from typing_extensions import TypeVar
+from talkpipe.pipe.core import AbstractSegment, AbstractSource, Pipeline
 
+from talkpipe_agents.batch.step import Step
 from talkpipe_agents.core.errors import SetupError
-from talkpipe_agents.core.loop import wait_for
+from talkpipe_agents.core.job import Job
+from talkpipe_agents.core.spec import Deps, Spec, StepParameters
 from talkpipe_agents.core.text import one_line
-from talkpipe_agents.segments.forwarding import Link, forwarded
-from talkpipe_agents.segments.scripts import ScriptSegment
-from talkpipe_agents.tools.functions import awaited
+from talkpipe_agents.segments.base import (
+    BaseSegment,
+    FunctionSegment,
+    file_writers,
+    parts_of,
+    segments_within,
+)
+from talkpipe_agents.segments.bounded import BoundedStep
+from talkpipe_agents.segments.forwarding import Link
+from talkpipe_agents.segments.team_executor import (
+    STEP_PARAMETERS,
+    TeamExecutor,
+    TeamParameters,
+    check_members,
+    member_names,
+)
 
-if TYPE_CHECKING:
-    from talkpipe_agents.segments.team import Team
-
-Deps = TypeVar("Deps", default=None)
 D = TypeVar("D")
 Segment = AbstractSegment[Any, Any]
 
 _link_to: weakref.WeakKeyDictionary[Segment, weakref.ref[Link]] = weakref.WeakKeyDictionary()
 
 
-class Composable(ScriptSegment, Generic[Deps]):
-    name: str | None = None
+class Composable(BaseSegment, Generic[Deps]):
     deps: Deps = None  # type: ignore[assignment]
-    parts: Sequence[Any] = ()
-    """The steps that this one is made of."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.links: dict[Hashable, Link] = {}
-
-    @abstractmethod
-    def outputs_for(self, items: Iterable[Any]) -> Iterator[Any]: ...
-
-    def transform(self, input_iter: Iterable[Any]) -> Iterator[Any]:
-        outputs = self.outputs_for(input_iter)
-        return forwarded(outputs, self.links.values()) if self.links else outputs
 
     def __or__(self, other: Any) -> "Chain":
         return Chain(self, as_segment(other))
@@ -64,14 +57,10 @@ class Composable(ScriptSegment, Generic[Deps]):
     @overload
     def __and__(self, other: Callable[..., Any]) -> "Team[list[Any]]": ...
     def __and__(self, other: Any) -> "Team[Any]":
-        from talkpipe_agents.segments.team import joined
-
-        return joined(self, as_segment(other))
+        return _joined(self, as_segment(other))
 
     def __rand__(self, other: Callable[..., Any]) -> "Team[list[Any]]":
-        from talkpipe_agents.segments.team import joined
-
-        return joined(as_segment(other), self)
+        return _joined(as_segment(other), self)
 
     def __rshift__(self, other: Any) -> "Connection[Deps]":
         return Connection(self, [_connect(self, as_segment(other))])
@@ -80,27 +69,8 @@ class Composable(ScriptSegment, Generic[Deps]):
         return as_composable(other) >> self
 
 
-class FunctionStep(Composable[None]):
-    """Applies a plain or async function to each item. A generator's values come as a list."""
-
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        super().__init__()
-        self.function = function
-
-    @functools.cached_property
-    def takes_answers(self) -> bool:
-        """Whether, as a team's member, it asks for the answers so far."""
-        try:
-            return "answers" in list(inspect.signature(self.function).parameters)[1:]
-        except ValueError:  # some built-ins have no signature
-            return False
-
-    def outputs_for(self, items: Iterable[Any]) -> Iterator[Any]:
-        for item in items:
-            output = item if is_metadata(item) else self.function(item)
-            if inspect.iscoroutine(output) or inspect.isasyncgen(output):
-                output = wait_for(awaited(output))
-            yield list(output) if inspect.isgenerator(output) else output
+class FunctionStep(FunctionSegment, Composable[None]):
+    """A function, with the operators."""
 
 
 def step(fn: Callable[[Any], Any]) -> FunctionStep:
@@ -165,6 +135,94 @@ class Connection(Composable[Deps]):
         return getattr(self.source, name)
 
 
+class Team(BoundedStep, Composable[Deps]):
+    """Gives each item to every member, and yields a dict of their answers by name.
+
+    `settings` are those of a step: `field`, `set_as`, `concurrency`, `on_error`, budgets and so on.
+    """
+
+    @overload
+    def __init__(
+        self: "Team[None]",
+        agents: Sequence[Composable[None]],
+        shared_prompt: str | None = None,
+        mode: str = "parallel",
+        **settings: Any,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Team[list[D]]",
+        agents: Sequence[Composable[D]],
+        shared_prompt: str | None = None,
+        mode: str = "parallel",
+        **settings: Any,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Team[list[Any]]",
+        agents: Sequence[Any],
+        shared_prompt: str | None = None,
+        mode: str = "parallel",
+        **settings: Any,
+    ) -> None: ...
+    def __init__(
+        self,
+        agents: Sequence[Any],
+        shared_prompt: str | None = None,
+        mode: str = "parallel",
+        names: Sequence[str] = (),
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        spec: Spec = StepParameters.among(STEP_PARAMETERS, "Team", settings)
+        self.team = team = TeamParameters(names, shared_prompt, mode)
+        self.name, self.shared_prompt, self.mode = spec.name, team.shared_prompt, mode
+        if not isinstance(agents, Iterable):
+            raise SetupError("A team's members come in a list, as in Team([a, b]).")
+        self.parts = [as_segment(agent) for agent in agents]
+        check_members(self.parts)
+        self.members = dict(zip(member_names(self.parts, team.names), self.parts, strict=True))
+        deps = [getattr(member, "deps", None) for member in self.parts]
+        self.deps = deps if any(each is not None for each in deps) else None  # type: ignore[assignment]
+        self.step = Step(
+            spec,
+            lambda item, subject: Job([], payload=(item, subject)),
+            lambda: (TeamExecutor(spec, team, self.members), None),
+            kind="agentTeam",
+        )
+
+    def purpose(self) -> str:
+        return self.shared_prompt or ""
+
+    def only_reads(self) -> bool:
+        return not self.links and all(
+            isinstance(m, BoundedStep) and m.only_reads() for m in self.parts
+        )
+
+    def answer_settings(self) -> Any:
+        inside = (part for member in self.parts for part in segments_within(member))
+        settings = [part.answer_settings() for part in inside if isinstance(part, BoundedStep)]
+        return {"team": [self.mode, self.shared_prompt, list(self.members), settings]}
+
+
+def _joined(left: Any, right: Any) -> Team[Any]:
+    """`left & right`. A team that is sequential, or forwards, stays whole as one member."""
+    members, names, prompts = [], [], []
+    settings: dict[str, Any] = {}
+    for side in (left, right):
+        if not (isinstance(side, Team) and side.mode == "parallel" and not side.links):
+            members.append(side)
+            names.append("")
+            continue
+        members += side.parts
+        names += side.team.names or [""] * len(side.parts)
+        prompts.append(side.shared_prompt)
+        for key, value in side.step.spec.given.items():
+            if settings.setdefault(key, value) != value and key != "name":
+                raise SetupError(f"These teams differ in `{key}`. Join them with Team([...]).")
+    return Team(members, "\n".join(filter(None, prompts)), names=names, **settings)
+
+
 def as_segment(operand: Any) -> Any:
     return operand if isinstance(operand, AbstractSegment | AbstractSource) else step(operand)
 
@@ -172,25 +230,6 @@ def as_segment(operand: Any) -> Any:
 def as_composable(operand: Any) -> Composable[Any]:
     segment = as_segment(operand)
     return segment if isinstance(segment, Composable) else Chain(segment)
-
-
-def parts_of(segment: Any) -> Sequence[Any]:
-    if isinstance(segment, Composable):
-        return segment.parts
-    return segment.operations if isinstance(segment, Pipeline) else ()
-
-
-def segments_within(segment: Any) -> Iterator[Any]:
-    """The segment, and its parts at any depth."""
-    yield segment
-    for part in parts_of(segment):
-        yield from segments_within(part)
-
-
-def file_writers(segment: Any) -> list[Any]:
-    """Each run of one of these starts its file again, and so loses what the last run wrote."""
-    kinds = ("writeStringOperation", "writePickleOperation")
-    return [part for part in segments_within(segment) if type(part).__name__ in kinds]
 
 
 def _connect(sender: Composable[Any], target: Segment) -> tuple[Composable[Any], Link]:

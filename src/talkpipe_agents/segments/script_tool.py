@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from typing import Any
 
 from talkpipe import register_segment
 from talkpipe.pipe.core import RuntimeComponent, is_metadata
 
 from talkpipe_agents.core.errors import SetupError, ToolError
 from talkpipe_agents.core.job import current_caller
-from talkpipe_agents.core.spec import Settings
+from talkpipe_agents.core.parameters import Group, Parameter, Parameters, parameter, takes
 from talkpipe_agents.core.text import as_text
 from talkpipe_agents.segments.inner_script import InnerScript
 from talkpipe_agents.segments.scripts import ScriptSegment, tools_of
@@ -21,11 +21,18 @@ _MOST_OUTPUTS = 10_000
 _INPUT_DESCRIPTION = "The text to work on."
 
 
-class _ScriptToolSpec(Settings):
-    name: str
-    description: str
-    input_description: str
-    read_only: bool
+class _ScriptToolParameters(Parameters):
+    name: Parameter[str, str] = parameter("The name to list in an agent's tools.", Group.TOOLS)
+    description: Parameter[str, str] = parameter("Tells the model what the tool does.", Group.TOOLS)
+    script: Parameter[str, Any] = parameter(
+        "Gets the text as its one input; its outputs are the result.", Group.TOOLS
+    )
+    input_description: Parameter[str, str] = parameter(
+        "Tells the model what text to pass.", Group.TOOLS, default=_INPUT_DESCRIPTION
+    )
+    read_only: Parameter[bool, bool] = parameter(
+        "Whether the script changes nothing.", Group.TOOLS, default=False
+    )
 
 
 @register_segment("scriptTool")
@@ -35,20 +42,12 @@ class ScriptTool(ScriptSegment):
     Write it as a statement of its own. In a pipeline it passes items on unchanged.
     """
 
-    def __init__(
-        self,
-        name: Annotated[str, "The name to list in an agent's tools."],
-        description: Annotated[str, "Tells the model what the tool does."],
-        script: Annotated[str, "Gets the text as its one input; its outputs are the result."],
-        input_description: Annotated[
-            str, "Tells the model what text to pass."
-        ] = _INPUT_DESCRIPTION,
-        read_only: Annotated[bool, "Whether the script changes nothing."] = False,
-    ) -> None:
-        self._spec = _ScriptToolSpec.pick(locals())
+    @takes(_ScriptToolParameters)
+    def __init__(self, spec: _ScriptToolParameters) -> None:
         super().__init__()
-        check_own_name(self._spec.name)
-        self._script = InnerScript(script, f"script tool '{name}'")
+        check_own_name(spec.name)
+        self._spec = spec
+        self._script = InnerScript(spec.script, f"script tool '{spec.name}'")
 
     def join_script(self, runtime: RuntimeComponent) -> None:
         defined = tools_of(runtime)
@@ -75,7 +74,7 @@ class ScriptTool(ScriptSegment):
             run,
             read_only=spec.read_only,
             inside=script,
-            shape=script.agent_settings(),
+            settings={"script": script.agent_settings()},
         )
 
 

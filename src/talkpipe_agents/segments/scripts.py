@@ -1,10 +1,11 @@
 """What belongs to one compiled script: its script tools, and the item that it runs for."""
 
 import inspect
+import itertools
 import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from talkpipe.chatterlang.compiler import CompileError
 from talkpipe.pipe.core import AbstractSegment, RuntimeComponent
@@ -12,6 +13,8 @@ from talkpipe.pipe.core import AbstractSegment, RuntimeComponent
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.job import Caller, current_caller
 from talkpipe_agents.tools.tool import Tool
+
+T = TypeVar("T")
 
 
 class ScriptCompileError(SetupError, CompileError):
@@ -22,11 +25,17 @@ class InnerRuntime(RuntimeComponent):
     """Of a script inside a tool. It carries the caller across the threads of a fork."""
 
     def __init__(
-        self, constants: Mapping[str, Any], tools: Mapping[str, Tool], caller: Caller | None
+        self,
+        constants: Mapping[str, Any],
+        tools: Mapping[str, Tool],
+        caller: Caller | None,
+        kept: dict[int, Any] | None = None,
     ) -> None:
         super().__init__()
         self.add_constants(dict(constants))
         self.caller = caller
+        self.kept = {} if kept is None else kept
+        self.places = itertools.count()
         _tools[self] = dict(tools)
 
 
@@ -39,6 +48,14 @@ _journals: weakref.WeakKeyDictionary[RuntimeComponent, JournalClaims] = weakref.
 def tools_of(runtime: RuntimeComponent) -> dict[str, Tool]:
     """The script tools that this script has defined so far."""
     return _tools.setdefault(runtime, {})
+
+
+def lasting(runtime: RuntimeComponent, made: T) -> T:
+    """An inner script is compiled for every use. This gives what its first compile made here."""
+    if not isinstance(runtime, InnerRuntime):
+        return made
+    kept: T = runtime.kept.setdefault(next(runtime.places), made)
+    return kept
 
 
 def journals_of(runtime: RuntimeComponent) -> JournalClaims:

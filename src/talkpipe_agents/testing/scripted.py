@@ -120,9 +120,9 @@ class ScriptedModel(Script, Model):
             elif (result := block.get("toolResult")) and (
                 call := self._unanswered.pop(result["toolUseId"], None)
             ):
-                text = "".join(part.get("text", "") for part in result["content"])
+                content: Any = result["content"]
                 self.tool_results.append(
-                    ToolResult(call.tool_name, call.arguments, result["status"], text)
+                    ToolResult(call.tool_name, call.arguments, result["status"], content)
                 )
 
     def _next_reply(self, messages: Messages) -> str | list[_Call]:

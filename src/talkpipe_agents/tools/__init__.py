@@ -1,1 +1,1 @@
-"""Tools: the registry, and one shape for every kind of tool."""
+"""Tools: the registry, and one form for every kind of tool."""

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from talkpipe_agents.core.data import plain_data
 from talkpipe_agents.core.errors import SetupError
-from talkpipe_agents.core.outcome import Stop
+from talkpipe_agents.core.stops import Stop, StopReason
 from talkpipe_agents.core.text import one_line, unknown_name
 from talkpipe_agents.tools.schemas import Schema, decode_quoted, json_types, without_null
 from talkpipe_agents.tools.tool import Arguments, BadArguments, Tool
@@ -57,7 +57,7 @@ class Binding:
                 for path in (path for path in bound if where[: len(path)] == path):
                     what = f"{one_line(repr(bound[path]), 80)} for '{self._places[path][0]}'"
                     message = f"Its value {what} does not fit: {one_line(problem)}."
-                    raise Stop("bad_item", message) from None
+                    raise Stop(StopReason.BAD_ITEM, message) from None
         return bound
 
 

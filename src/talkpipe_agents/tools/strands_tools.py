@@ -1,23 +1,24 @@
 """Strands' own tools behind our gate."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from strands.middleware import ToolResultEvent
 from strands.types.tools import AgentTool
 
+from talkpipe_agents.core.content import text_of
 from talkpipe_agents.core.errors import ToolError
 from talkpipe_agents.core.text import as_text
 from talkpipe_agents.tools.schemas import closed, inline_references, schema_checker
-from talkpipe_agents.tools.tool import Arguments, Tool, ToolScope
+from talkpipe_agents.tools.tool import Arguments, Blocks, Tool, ToolScope
 
 
 def strands_tool(tool: AgentTool, **traits: Any) -> Tool:
     spec = tool.tool_spec
     schema = closed(inline_references(spec["inputSchema"].get("json", spec["inputSchema"])))
 
-    async def run(arguments: Arguments, scope: ToolScope) -> str:
+    async def run(arguments: Arguments, scope: ToolScope) -> Blocks:
         last: Any = None
         scope.agent_was_lent = True
         async for event in tool.stream(
@@ -28,21 +29,25 @@ def strands_tool(tool: AgentTool, **traits: Any) -> Tool:
         result = last.tool_result if isinstance(last, ToolResultEvent) else last
         if not isinstance(result, Mapping) or "content" not in result:
             raise ToolError("The tool gave no result.")
-        return result_text(result)
+        return result_content(result)
 
     description = spec.get("description") or tool.tool_name
     return Tool(tool.tool_name, description, schema, schema_checker(schema), run, **traits)
 
 
-def result_text(result: Mapping[str, Any]) -> str:
-    """The text of a Strands tool result; `ToolError` for a failed one."""
+def result_content(result: Mapping[str, Any]) -> Blocks:
+    """The blocks of a Strands tool result; `ToolError` for a failed one."""
     if result.get("status") not in ("success", "error") or not isinstance(result["content"], list):
         # Strands takes any dict with these two keys for a finished result.
-        return as_text({key: value for key, value in result.items() if key != "toolUseId"})
-    text = "\n".join(map(_block_text, result["content"]))
+        return as_blocks([{"json": {k: v for k, v in result.items() if k != "toolUseId"}}])
+    content = as_blocks(result["content"])
     if result["status"] == "error":
-        raise ToolError(text.removeprefix("Error: "))
-    return text
+        raise ToolError(text_of(content, "\n").removeprefix("Error: "))
+    return content
+
+
+def as_blocks(content: Iterable[Any]) -> Blocks:
+    return Blocks({"text": _block_text(block)} for block in content)
 
 
 def _block_text(block: Any) -> str:

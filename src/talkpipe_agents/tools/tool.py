@@ -1,13 +1,17 @@
-"""The one shape that every tool has by the time the tool gate sees it."""
+"""The one form that every tool has by the time the tool gate sees it."""
 
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from talkpipe_agents.core.errors import SetupError, ToolError
+from talkpipe_agents.core.holds import Holds
 from talkpipe_agents.core.text import one_line
+
+if TYPE_CHECKING:
+    from strands.types.content import ContentBlock
 
 LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -28,6 +32,8 @@ class ToolScope:
     agent: Any = None
     """The Strands agent, for Strands' own tools."""
     agent_was_lent: bool = False
+    holds: Holds | None = None
+    """The run's, for the agents that are its tools."""
 
 
 class BadArguments(ToolError):
@@ -41,6 +47,10 @@ class BadArguments(ToolError):
                 for path, what in problems[:8]
             )
         )
+
+
+class Blocks(list["ContentBlock"]):
+    """A tool's result that is content already, and not a value to be written as JSON."""
 
 
 class NoReply(ToolError):
@@ -65,7 +75,7 @@ class Tool:
     """The script, agent or team that it runs, for `explain`."""
     is_agent: bool = False
     """It is one agent and nothing else, so its caller's journal can hold its progress."""
-    shape: Any = None
+    settings: Any = None
     """What shapes the answers of the agents inside it, for the journal."""
     alias: str | None = None
     """What scripts call it, where that differs: `shop.getOrder` for `shop_getOrder`."""

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import pickle
+import select
 import shlex
 import signal
 import socket
@@ -148,9 +149,12 @@ def test_a_config_file_sets_the_folder_and_the_environment(scripted_model, monke
 
 
 @posix_only
-def test_a_stubborn_wrapped_server_times_out_and_ends_with_an_early_close(scripted_model, caplog):
+def test_a_stubborn_wrapped_server_times_out_and_ends_with_an_early_close(
+    scripted_model, caplog, clock
+):
+    clock.advance_when(lambda: recorded("stalled"), 61)
     scripted_model.call("shop_stall").say("first")
-    stream = iter(agent(wrapped("--stubborn"), tool_timeout=0.3)(["a", "b"]))
+    stream = iter(agent(wrapped("--stubborn"))(["a", "b"]))
     assert next(stream) == "first"
     assert "timed out" in texts(scripted_model)[0] and running()
     stream.close()
@@ -173,8 +177,8 @@ def test_a_server_that_dies_in_a_write_is_not_asked_again(scripted_model, caplog
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        (wrapped("--never-start", "--stubborn", startup_timeout=1), "startup_timeout of 1 s"),
-        (shop("--stall-listing", startup_timeout=5), "startup_timeout of 5 s"),
+        (wrapped("--never-start", "--stubborn"), "startup_timeout of 30 s"),
+        (shop("--stall-listing", startup_timeout=25), "startup_timeout of 25 s"),
         (
             shop("--crash", "--api-key", "another-plain-one", env={"SHOP_TOKEN": TOKEN}),
             "exited with code 1 (it printed \"Error: refused [secret] ['--api-key', '[secret]']",
@@ -185,7 +189,8 @@ def test_a_server_that_dies_in_a_write_is_not_asked_again(scripted_model, caplog
         (shop(env={"A": "${input:key}"}), "only an editor"),
     ],
 )
-def test_a_failed_start_is_one_line(scripted_model, caplog, settings, words):
+def test_a_failed_start_is_one_line(scripted_model, caplog, clock, settings, words):
+    clock.advance_when(lambda: recorded("stalled"), 31)
     with pytest.raises(SetupError, match="MCP server 'shop'") as raised:
         list(agent(settings)(["q"]))
     assert words in str(raised.value) and "\n" not in str(raised.value)
@@ -243,8 +248,9 @@ def test_a_long_catalogue_is_read_whole_and_a_bad_tool_is_reported(tmp_path, cap
 
 @pytest.mark.parametrize("transport", ["streamable-http", "sse"])
 def test_a_remote_server_gets_its_headers_and_no_log_does(
-    scripted_model, remote, caplog, transport
+    scripted_model, remote, caplog, clock, transport
 ):
+    clock.advance_when(lambda: recorded("stalled"), 61)
     caplog.set_level(logging.DEBUG)
     settings = {
         "type": transport,
@@ -253,7 +259,7 @@ def test_a_remote_server_gets_its_headers_and_no_log_does(
     }
     scripted_model.call("shop_get_header", name="x-shop").call("shop_stall")
     scripted_model.call("shop_get_header", name="x-other").say("ok")
-    agent(settings, tool_timeout=2).run("q")
+    agent(settings).run("q")
     header, stalled, later = texts(scripted_model)
     assert (header, later) == ("got [secret]", "got None") and "timed out" in stalled
     servers_own = ("uvicorn", "mcp.server", "sse_starlette")
@@ -271,7 +277,7 @@ def test_a_lost_request_is_not_repeated_and_later_items_go_on(scripted_model, re
     assert recorded("refunds") == [2]
 
 
-def test_a_remote_failure_at_start_names_the_cause(scripted_model, remote, caplog):
+def test_a_remote_failure_at_start_names_the_cause(scripted_model, remote, caplog, clock):
     def failure(**settings):
         with pytest.raises(SetupError, match="MCP server 'shop' did not start") as raised:
             list(agent(settings)(["q"]))
@@ -286,7 +292,8 @@ def test_a_remote_failure_at_start_names_the_cause(scripted_model, remote, caplo
         url = f"http://me:hush@127.0.0.1:{silent.getsockname()[1]}/hush"
         assert "that the server is running" in failure(url=url, startup_timeout=5)
         silent.listen()
-        assert "startup_timeout" in failure(url=url, startup_timeout=0.3)
+        clock.advance_when(lambda: select.select([silent], [], [], 0)[0], 31)
+        assert "startup_timeout" in failure(url=url)
     assert_quiet(caplog)
 
 

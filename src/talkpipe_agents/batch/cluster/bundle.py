@@ -11,17 +11,16 @@ from typing import Any
 from ray import cloudpickle
 
 from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.parameters import OnRay
+from talkpipe_agents.core.spec import StepParameters
 from talkpipe_agents.core.text import describe, one_line
 from talkpipe_agents.providers import registry as models
 from talkpipe_agents.runner.runner import Runner
 from talkpipe_agents.tools import registry as tools
 from talkpipe_agents.tools.tool import Tool
 
-# Settings of an inner agent that work only while there is one copy of it.
-_ONE_COPY = (
-    *("budget_tokens", "budget_usd", "requests_per_minute", "tokens_per_minute"),
-    *("on_event", "approver", "multi_turn"),
-)
+_TRAVELLING = StepParameters.those(lambda parameter: parameter.on_ray is OnRay.TRAVELS)
+_ONE_COPY = StepParameters.those(lambda parameter: parameter.on_ray is OnRay.ONE_COPY)
 
 
 class _Pickler(cloudpickle.CloudPickler):
@@ -73,7 +72,7 @@ class Bundle:
 
 
 def packed(runner: Runner) -> Bundle:
-    spec = runner.spec
+    spec = runner.spec.only(_TRAVELLING)
     references = list(spec.tools)
     for tool in runner.grants.tools:
         inside = list(getattr(tool.inside, "everything_within", list)())
@@ -88,7 +87,7 @@ def packed(runner: Runner) -> Bundle:
             for ref in references
         )
     }
-    needed: dict[str, Any] = {"deps": spec.deps, "output_format": spec.output_format}
+    needed: dict[str, Any] = {name: getattr(spec, name) for name in _TRAVELLING if name != "tools"}
     needed[f"Source '{spec.source}'"] = models.added_sources().get(spec.source)
     for reference in references:
         name = reference if isinstance(reference, str) else tools.name_of(reference)

@@ -12,9 +12,10 @@ from talkpipe_agents.core.job import Job, Supervisor
 from talkpipe_agents.core.loop import Once
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.recording import Recording
-from talkpipe_agents.core.spec import NO_LIMITS, RunSpec
+from talkpipe_agents.core.stops import Stop, StopReason
 from talkpipe_agents.core.usage import ItemUsage
 from talkpipe_agents.runner.logs import logger
+from talkpipe_agents.runner.outcomes import decide
 from talkpipe_agents.runner.runner import Runner
 
 # One death may be anybody's doing. An item that sees this many is then run on its own.
@@ -22,8 +23,10 @@ _DEATHS_BEFORE_ISOLATION = 2
 
 
 class RayExecutor:
-    def __init__(self, spec: RunSpec, runner: Runner) -> None:
-        self._spec = spec
+    has_servers = False  # they are the workers'
+
+    def __init__(self, runner: Runner) -> None:
+        self._spec = runner.spec
         self._runner = runner
         self._bundle = packed(runner)
         self._opened = Once(self._open)
@@ -81,18 +84,16 @@ class RayExecutor:
                 self._isolated = WorkerProxy(self._bundle)
             with contextlib.suppress(WorkerDied):
                 return await self._isolated.run(job, supervisor)
-        spent = ItemUsage(NO_LIMITS)
+        spent = ItemUsage(None)
         for reply in job.recording.replies if job.recording else ():
             spent.take_turn()
             spent.charge(reply.usage)
-        return Outcome(
-            "worker_died",
-            error="Its Ray worker died each time, also when it ran alone. Check its tools for a "
-            "crash, or for running out of memory.",
-            item=job.position,
-            agent=job.member or self._runner.spec.name,
-            **spent.totals(),
+        died = Stop(
+            StopReason.WORKER_DIED,
+            "Its Ray worker died each time, also when it ran alone. Check its tools for a crash, "
+            "or for running out of memory.",
         )
+        return decide(self._spec, job, died, None, **spent.totals())
 
     def _least_busy(self) -> WorkerProxy:
         for index, proxy in enumerate(self._proxies):

@@ -57,7 +57,7 @@ class WorkerProxy:
 
     async def run(self, job: Job, supervisor: Supervisor) -> Outcome:
         listeners = with_logging(job.listeners)
-        sent = replace(job, listeners=(), caller=None)
+        sent = replace(job, listeners=(), caller=None, claims=None)
         outcome: Outcome = await self._request(
             supervisor, listeners, "run", sent, supervisor.counts_dollars, bool(listeners)
         )

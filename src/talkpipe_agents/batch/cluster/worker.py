@@ -15,6 +15,7 @@ from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.recording import CallRecord
 from talkpipe_agents.core.reply import Reply, Usage
 from talkpipe_agents.core.text import describe, one_line
+from talkpipe_agents.runner.runner import LocalExecutor
 
 # A kind, the job's number, and what that kind carries. They travel in batches, as a call costs Ray
 # more than a model call costs us.
@@ -23,7 +24,7 @@ Message = tuple[Any, ...]
 
 class RayWorker:
     async def start(self, bundle: Bundle) -> None:
-        self._executor = bundle.unpacked().executor()
+        self._executor = LocalExecutor(bundle.unpacked())
         self._jobs: dict[int, asyncio.Task[None]] = {}
         self._answers: dict[int, asyncio.Future[Any]] = {}
         self._numbers = itertools.count(1)

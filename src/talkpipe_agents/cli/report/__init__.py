@@ -15,10 +15,9 @@ from talkpipe_agents.journal.schema import JOURNAL
 
 def run(options: argparse.Namespace) -> None:
     output = None if options.output is None else page.checked_path(Path(options.output))
-    database = Database(Path(options.journal), JOURNAL, create=False)
+    database = Database(Path(options.journal), JOURNAL, "read")
     with contextlib.closing(database), database.faults():
         journal = database.connection
-        journal.execute("PRAGMA query_only = ON")
         # One snapshot, so that totals and items agree while a run is writing.
         journal.execute("BEGIN")
         steps = summarize(journal)

@@ -11,7 +11,7 @@ STATES = ("answered", "capped", "failed", "waiting", "started")
 
 # `steps.cost_usd` adds up only the calls that had a price.
 _VERSIONS = """
-SELECT id, name, shape, tokens, cost_usd,
+SELECT id, name, fingerprint, tokens, cost_usd,
   EXISTS (SELECT 1 FROM replies WHERE step = steps.id
           AND json_extract(reply, '$.usage.cost_usd') IS NULL)
   OR EXISTS (SELECT 1 FROM items WHERE step = steps.id AND outcome IS NOT NULL
@@ -122,12 +122,14 @@ class StepSummary:
 
 def summarize(journal: sqlite3.Connection) -> list[StepSummary]:
     steps: dict[str, StepSummary] = {}
-    for version, name, shape, tokens, cost_usd, unpriced in journal.execute(_VERSIONS).fetchall():
+    for version, name, fingerprint, tokens, cost_usd, unpriced in journal.execute(
+        _VERSIONS
+    ).fetchall():
         if step := steps.get(name):
             step.older_versions += 1
             step.older_spend.add(tokens, cost_usd, bool(unpriced))
         else:
-            settings = json.loads(shape)
+            settings = json.loads(fingerprint)
             step = steps[name] = StepSummary(version, name, settings["source"], settings["model"])
             step.spend.add(tokens, cost_usd, bool(unpriced))
             step.tools = [ToolUse(*row) for row in journal.execute(_TOOLS, (version,))]

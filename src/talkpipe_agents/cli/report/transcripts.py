@@ -2,14 +2,16 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from talkpipe_agents.cli.report import wording
+from talkpipe_agents.core.content import text_of
+from talkpipe_agents.core.reply import Reply
 from talkpipe_agents.core.text import as_text
 
 _ITEMS = """
-SELECT id, position, state, prompt, bound, outcome FROM items WHERE step = ? ORDER BY position, id
+SELECT id, position, state, question, bound, outcome FROM items WHERE step = ? ORDER BY position, id
 """
 _REPLIES = "SELECT turn, reply FROM replies WHERE step = ? AND item = ? ORDER BY turn"
 _CALLS = "SELECT turn, number, id, arguments, state, result FROM calls WHERE step = ? AND item = ?"
@@ -22,7 +24,7 @@ _CALL_STATES = {
 
 
 def transcripts(journal: sqlite3.Connection, step: int) -> Iterator[dict[str, Any]]:
-    for item, position, state, prompt, bound, ended in journal.execute(_ITEMS, (step,)):
+    for item, position, state, question, bound, ended in journal.execute(_ITEMS, (step,)):
         outcome = json.loads(ended or "{}")
         turns = _turns(journal, step, item)
         answer = outcome.get("text", "") if state in ("answered", "capped") else ""
@@ -32,7 +34,7 @@ def transcripts(journal: sqlite3.Connection, step: int) -> Iterator[dict[str, An
             position=position,
             state=state,
             ending=wording.ending(state, outcome.get("stop_reason")),
-            prompt=prompt,
+            prompt=text_of(json.loads(question)),
             bound=json.loads(bound) and bound,
             turns=[turn for turn in turns if turn],
             answer=answer,
@@ -58,21 +60,18 @@ def _turns(journal: sqlite3.Connection, step: int, item: int) -> list[dict[str, 
     }
     turns = []
     for turn, stored in journal.execute(_REPLIES, (step, item)):
-        reply = json.loads(stored)
+        reply = Reply.from_fields(json.loads(stored))
         calls = [
-            _call(asked, recorded.get((turn, number)))
-            for number, asked in enumerate(reply.get("calls", ()))
+            _call(asked, recorded.get((turn, number))) for number, asked in enumerate(reply.calls)
         ]
-        turns.append(
-            _without_blanks(reasoning=reply.get("reasoning"), text=reply.get("text"), calls=calls)
-        )
+        turns.append(_without_blanks(reasoning=reply.reasoning, text=reply.text, calls=calls))
     return turns
 
 
-def _call(asked: dict[str, Any], recorded: list[Any] | None) -> dict[str, Any]:
+def _call(asked: Mapping[str, Any], recorded: list[Any] | None) -> dict[str, Any]:
     # Arguments stay text: JavaScript would round a long number.
     if recorded is None:
-        arguments = as_text(asked["arguments"])
+        arguments = as_text(asked["input"])
         return {"tool": asked["name"], "arguments": arguments, "status": "no recorded result"}
     call_id, arguments, state, stored = recorded
     result = json.loads(stored or "{}")
@@ -82,7 +81,7 @@ def _call(asked: dict[str, Any], recorded: list[Any] | None) -> dict[str, Any]:
         arguments=arguments,
         status=status,
         reviewId=call_id if state in ("waiting", "in_doubt") else None,
-        result=result.get("text"),
+        result=text_of(result.get("content", ()), "\n"),
         time=result.get("seconds") and wording.duration(result["seconds"]),
     )
 

@@ -1,1 +1,1 @@
-"""The four wire protocols. Strands' providers format each request; our transport carries it."""
+"""The four wire protocols. A protocol encodes and decodes; `provider.py` sends."""

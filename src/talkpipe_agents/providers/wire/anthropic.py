@@ -1,136 +1,209 @@
 """Anthropic's Messages protocol."""
 
 import base64
-from collections.abc import Callable
-from types import SimpleNamespace
+import contextlib
 
 import anthropic
-from strands.models.anthropic import AnthropicModel
+from pydantic_core import from_json
+from strands.types.content import ContentBlock
+from strands.types.tools import ToolUse
 
+from talkpipe_agents.core.content import Content
 from talkpipe_agents.core.errors import SetupError
-from talkpipe_agents.core.reply import Reply, ToolCall, Usage
-from talkpipe_agents.providers.base import FINISHES, Decoder, Request
-from talkpipe_agents.providers.errors import ModelError
-from talkpipe_agents.providers.transport import Json, Server
-from talkpipe_agents.providers.wire.base import (
-    WireProvider,
-    configured_sdk,
-    no_model_fix,
-    refuse_cut_prompt,
-    renamed,
-    with_fixed_info,
+from talkpipe_agents.core.reply import Reply, Usage
+from talkpipe_agents.core.text import as_text
+from talkpipe_agents.providers.base import (
+    FINISHES,
+    Decoder,
+    Prefix,
+    Request,
+    call_block,
+    reasoning_block,
 )
+from talkpipe_agents.providers.errors import ModelError
+from talkpipe_agents.providers.source import ModelSettings
+from talkpipe_agents.providers.transport import Json, Server
+from talkpipe_agents.providers.wire.deltas import add_delta, finished
+from talkpipe_agents.providers.wire.protocol import Variant, WireProtocol, only_text, renamed
+from talkpipe_agents.providers.wire.provider import WireProvider, configured_sdk, no_model_fix
 
-# The API requires a limit. This one is for models that Strands does not know.
+# The API requires a limit. This one is for models whose own is not published.
 _FALLBACK_MAX_TOKENS = 8192
 _BLOCK_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+_DROP_STALE_THINKING = "drop stale thinking"
 
 
-class AnthropicProvider(WireProvider):
-    def __init__(self, model: str, params: Json) -> None:
-        sdk = configured_sdk(anthropic.AsyncAnthropic)
-        if not sdk.auth_headers:
-            raise SetupError("No Anthropic key is set. Run `export ANTHROPIC_API_KEY=...`.")
-        self.server = Server(
-            str(sdk.base_url),
-            sdk.default_headers,
-            "ANTHROPIC_BASE_URL",
-            "ANTHROPIC_API_KEY",
-            no_model_fix(model, "ANTHROPIC_BASE_URL"),
-        )
-        self._formatter: AnthropicModel = with_fixed_info(AnthropicModel)(
-            # It only formats, and the SDK would work its headers out again for every request.
-            client=SimpleNamespace(default_headers=sdk.default_headers),
-            model_id=model,
-            max_tokens=_FALLBACK_MAX_TOKENS,
-            params=renamed(params, stop="stop_sequences"),
-        )
-        if known_limit := self._formatter.model_info.limits.max_output_tokens:
-            self._formatter.update_config(model_id=model, max_tokens=known_limit)
+def open_provider(model: ModelSettings) -> WireProvider:
+    sdk = configured_sdk(anthropic.AsyncAnthropic)
+    if not sdk.auth_headers:
+        raise SetupError("No Anthropic key is set. Run `export ANTHROPIC_API_KEY=...`.")
+    server = Server(
+        str(sdk.base_url),
+        sdk.default_headers,
+        "ANTHROPIC_BASE_URL",
+        "ANTHROPIC_API_KEY",
+        no_model_fix(model.name, "ANTHROPIC_BASE_URL"),
+    )
+    return WireProvider(MessagesProtocol(model), server)
 
-    async def complete(self, request: Request) -> Reply:
-        try:
-            return await self._send(request, {})
-        except ModelError as fault:
-            # Signed thinking is bound to what came before it, which shedding or a search changes.
-            if "bound to a different conversation" not in fault.message:
-                raise
-        return await self._send(request, {"prefix_mismatch_behavior": "drop_block"})
 
-    async def _send(self, request: Request, block_binding: Json) -> Reply:
-        body = self._formatter.format_request(
-            request.messages, request.tools, request.system_prompt
-        )
-        body["stream"] = request.stream
-        if block_binding:
+class MessagesProtocol(WireProtocol):
+    name = "anthropic"
+    path = "v1/messages"
+    keeps_variant = False  # its one variant is about a single conversation
+
+    def fields(self, prefix: Prefix, stream: bool, variant: Variant) -> Json:
+        body = {
+            "model": self.model.name,
+            "stream": stream,
+            "system": prefix.system_prompt,
+            **renamed(self.model.params, stop="stop_sequences"),
+            "tools": [
+                {
+                    "name": t["name"],
+                    "description": t["description"],
+                    "input_schema": t["inputSchema"]["json"],
+                }
+                for t in prefix.tools
+            ],
+        }
+        if body.get("max_tokens") is None:
+            body["max_tokens"] = self.model.capabilities.max_output_tokens or _FALLBACK_MAX_TOKENS
+        if _DROP_STALE_THINKING in variant:
             thinking = body.get("thinking", {"type": "adaptive"})
-            body["thinking"] = {"block_binding": block_binding, **thinking}
+            binding = {"prefix_mismatch_behavior": "drop_block"}
+            body["thinking"] = {"block_binding": binding, **thinking}
             headers = dict(body.get("extra_headers", {}))
             betas = filter(None, [headers.get("anthropic-beta"), _BLOCK_BINDING_BETA])
             body["extra_headers"] = {**headers, "anthropic-beta": ",".join(betas)}
-        reply = await self.exchange("v1/messages", body, request, _MessageDecoder(request.on_text))
-        return refuse_cut_prompt(request, reply)
+        return body
+
+    def user_entries(self, content: Content, earlier: Content) -> list[Json]:
+        return [{"role": "user", "content": list(map(_user_block, content))}]
+
+    def assistant_entries(self, content: Content) -> list[Json]:
+        return [
+            {"role": "assistant", "content": list(filter(None, map(_assistant_block, content)))}
+        ]
+
+    def with_calls(self, entries: list[Json], calls: list[ToolUse]) -> list[Json]:
+        (entry,), left = entries, iter(calls)
+        blocks = [
+            _as_call(b, next(left)) if b["type"] == "tool_use" else b for b in entry["content"]
+        ]
+        return [{**entry, "content": blocks}]
+
+    def decoder(self, request: Request) -> Decoder:
+        return _MessageDecoder(self, request)
+
+    def adapt(self, error: ModelError, request: Request, variant: Variant) -> Variant | None:
+        # Signed thinking is bound to what came before it, which shedding or a search changes.
+        is_stale = "bound to a different conversation" in error.message
+        return variant | {_DROP_STALE_THINKING} if is_stale else None
+
+
+def _user_block(block: ContentBlock) -> Json:
+    if "toolResult" not in block:
+        return {"type": "text", "text": only_text([block])}
+    result = block["toolResult"]
+    return {
+        "type": "tool_result",
+        "tool_use_id": result["toolUseId"],
+        "is_error": result["status"] == "error",
+        "content": [{"type": "text", "text": only_text(result["content"])}],
+    }
+
+
+def _assistant_block(block: ContentBlock) -> Json | None:
+    if "text" in block:
+        return {"type": "text", "text": block["text"]}
+    if "toolUse" in block:
+        return _as_call({"type": "tool_use"}, block["toolUse"])
+    reasoning = block.get("reasoningContent", {})
+    if (thought := reasoning.get("reasoningText")) and thought.get("signature"):
+        return {"type": "thinking", "thinking": thought["text"], "signature": thought["signature"]}
+    if redacted := reasoning.get("redactedContent"):
+        return {"type": "redacted_thinking", "data": base64.b64encode(redacted).decode()}
+    return None
+
+
+def _as_call(native: Json, call: ToolUse) -> Json:
+    return {**native, "id": call["toolUseId"], "name": call["name"], "input": call["input"]}
+
+
+def _can_go_back(block: Json) -> bool:
+    """The API refuses blank text, and thinking with no signature."""
+    needed = {"text": "text", "thinking": "signature"}.get(block["type"])
+    return needed is None or bool((block.get(needed) or "").strip())
 
 
 class _MessageDecoder(Decoder):
-    def __init__(self, on_text: Callable[[str], None] | None) -> None:
-        super().__init__(on_text)
-        self._blocks: dict[int, Json] = {}
-        self._usage: dict[str, int] = {}
+    def __init__(self, protocol: MessagesProtocol, request: Request) -> None:
+        super().__init__(request.on_text)
+        self._protocol = protocol
+        self._blocks: list[Json] = []
+        self._streamed: dict[int, Json] = {}
+        self._counts: dict[str, int] = {}
         self._stop_reason: str | None = None
 
     def receive(self, document: Json) -> None:
         match document.get("type", "message"):
             case "message":
-                for index, block in enumerate(document["content"]):
-                    self._open(index, block)
+                self._blocks = document["content"]
+                for block in self._blocks:
+                    self.show(block.get("text"))
                 self._note_end(document, document.get("usage"))
                 self._finish()
             case "message_start":
                 self._note_end({}, document["message"].get("usage"))
             case "content_block_start":
-                self._open(document["index"], document["content_block"])
+                self._add(
+                    self._streamed.setdefault(document["index"], {}), document["content_block"]
+                )
             case "content_block_delta":
-                block, delta = self._blocks[document["index"]], document["delta"]
-                self.add_text(delta.get("text"))
-                for part in ("partial_json", "thinking", "signature"):
-                    if part in delta:
-                        block[part] = block.get(part, "") + delta[part]
+                delta = document["delta"]
+                delta.pop("type", None)
+                if "citation" in delta:
+                    delta["citations"] = [delta.pop("citation")]
+                self._add(self._streamed[document["index"]], delta)
             case "message_delta":
                 self._note_end(document["delta"], document.get("usage"))
             case "message_stop":
+                self._blocks = finished(list(self._streamed.values()))
                 self._finish()
 
-    def _open(self, index: int, block: Json) -> None:
-        self._blocks[index] = block
-        self.add_text(block.get("text"))
+    def reply(self) -> Reply:
+        content: Content = []
+        for block in self._blocks:
+            if written := block.pop("partial_json", None):
+                with contextlib.suppress(ValueError):  # broken arguments are replaced later
+                    block["input"] = from_json(written)
+            if block["type"] == "tool_use":
+                arguments = written or block.get("input", {})
+                content.append(call_block(block.get("id"), block["name"], arguments))
+            elif block["type"] == "thinking":
+                content.append(reasoning_block(as_text(block["thinking"]), block.get("signature")))
+            elif block["type"] == "redacted_thinking":
+                content.append(
+                    {"reasoningContent": {"redactedContent": base64.b64decode(block["data"])}}
+                )
+            elif block.get("text"):
+                content.append({"text": as_text(block["text"])})
+        entry = {"role": "assistant", "content": list(filter(_can_go_back, self._blocks))}
+        return Reply(content, self.usage, self.finish, native=self._protocol.native([entry]))
+
+    def _add(self, block: Json, piece: Json) -> None:
+        self.show(piece.get("text"))
+        add_delta(block, piece)
 
     def _note_end(self, message: Json, usage: Json | None) -> None:
-        self._stop_reason = message.get("stop_reason")
-        self._usage.update({k: v for k, v in (usage or {}).items() if v and isinstance(v, int)})
+        self._stop_reason, counts = message.get("stop_reason"), self._counts
+        counts.update({k: v for k, v in (usage or {}).items() if v and isinstance(v, int)})
+        read = counts.get("cache_read_input_tokens", 0)
+        written = counts.get("cache_creation_input_tokens", 0)
+        prompt = counts.get("input_tokens", 0) + read + written
+        self.usage = Usage(prompt, counts.get("output_tokens", 0), read, written)
 
     def _finish(self) -> None:
-        if self._stop_reason not in FINISHES:
-            return
-        self.finished = True
-        reply, usage = self.reply, self._usage
-        reply.finish = FINISHES[self._stop_reason]
-        read = usage.get("cache_read_input_tokens", 0)
-        written = usage.get("cache_creation_input_tokens", 0)
-        reply.usage = Usage(
-            usage.get("input_tokens", 0) + read + written,
-            usage.get("output_tokens", 0),
-            read,
-            written,
-        )
-        for block in self._blocks.values():
-            if block["type"] == "tool_use":
-                arguments = block.get("partial_json") or block.get("input", {})
-                reply.calls.append(ToolCall(block.get("id", ""), block["name"], arguments))
-            elif block["type"] == "thinking":
-                reply.reasoning += block["thinking"]
-                if block.get("signature"):
-                    signed = {"text": block["thinking"], "signature": block["signature"]}
-                    reply.signed_reasoning.append({"reasoningText": signed})
-            elif block["type"] == "redacted_thinking":
-                reply.signed_reasoning.append({"redactedContent": base64.b64decode(block["data"])})
+        if self._stop_reason in FINISHES:
+            self.is_finished, self.finish = True, FINISHES[self._stop_reason]

@@ -121,9 +121,9 @@ def test_a_write_with_no_reply_is_sent_once_and_called_unknown(api, use, method)
     assert len(api.sent) == 2
 
 
-def test_a_stalled_server_hits_tool_timeout(api, use):
-    api.replies["/items"] = lambda sent: api.stopping.wait() and None
-    assert "timed out" in use(api.serving(openapi(operation())), "shop_op", tool_timeout=0.2).text
+def test_a_stalled_server_hits_tool_timeout(api, use, clock):
+    api.replies["/items"] = lambda sent: clock.advance(61) or (api.stopping.wait() and None)
+    assert "timed out" in use(api.serving(openapi(operation())), "shop_op").text
 
 
 def test_items_share_a_connection_but_no_cookies(api, scripted_model):
@@ -250,10 +250,12 @@ def test_a_failed_command_is_an_error_without_its_secrets(use):
 
 
 @needs_bash
-def test_a_command_that_times_out_is_ended(use, tmp_path):
+def test_a_command_that_times_out_is_ended(use, tmp_path, clock):
     os.mkfifo(tmp_path / "held")
     reader = os.open(tmp_path / "held", os.O_RDONLY | os.O_NONBLOCK)
-    assert "timed out" in use(command_tool("sleep 600 3>held"), "shop_op", tool_timeout=1).text
+    clock.advance_when((tmp_path / "begun").exists, 61)
+    command = command_tool("(touch begun; sleep 600) 3>held")
+    assert "timed out" in use(command, "shop_op").text
     os.set_blocking(reader, True)
     assert os.read(reader, 1) == b""  # returns once no process holds the pipe
     os.close(reader)

@@ -23,8 +23,8 @@ from talkpipe_agents.tools.sources.base import model_names
 from talkpipe_agents.tools.sources.mcp.client import Client
 from talkpipe_agents.tools.sources.mcp.logs import logger
 from talkpipe_agents.tools.sources.mcp.settings import ServerSettings, server_label
-from talkpipe_agents.tools.strands_tools import result_text
-from talkpipe_agents.tools.tool import Arguments, BadArguments, Tool, ToolScope
+from talkpipe_agents.tools.strands_tools import result_content
+from talkpipe_agents.tools.tool import Arguments, BadArguments, Blocks, Tool, ToolScope
 
 
 class Session:
@@ -44,13 +44,13 @@ class Session:
             self._reconnecting.cancel()
         await self._client.close()
 
-    async def _call(self, tool: str, arguments: Arguments, scope: ToolScope) -> str:
+    async def _call(self, tool: str, arguments: Arguments, scope: ToolScope) -> Blocks:
         # One dropped request ends the SDK's connection, which must not cost every later item.
         if self._may_reconnect and self._client.ended and not self._reconnecting:
             self._reconnecting = asyncio.create_task(self._reconnect())
         if self._reconnecting and (failure := await asyncio.shield(self._reconnecting)):
             raise ToolError(f"Not run: {failure}")
-        return _text_of(await self._client.call(tool, arguments))
+        return _content_of(await self._client.call(tool, arguments))
 
     async def _reconnect(self) -> str | None:
         try:
@@ -114,11 +114,11 @@ def _checker(schema: Schema) -> Callable[[Arguments], Any]:
     return check
 
 
-def _text_of(result: Mapping[str, Any]) -> str:
+def _content_of(result: Mapping[str, Any]) -> Blocks:
     blocks, structured = result["content"], result.get("structuredContent")
     if structured is not None and not _repeats(structured, blocks):
         blocks = [*blocks, {"json": structured}]
-    return result_text({"status": result["status"], "content": blocks})
+    return result_content({"status": result["status"], "content": blocks})
 
 
 def _repeats(structured: Any, blocks: list[Mapping[str, Any]]) -> bool:

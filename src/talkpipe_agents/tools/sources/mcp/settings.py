@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from yarl import URL
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.secrets import is_secret_name, remember_secret
-from talkpipe_agents.core.spec import Amount, Settings
 from talkpipe_agents.core.text import as_text, one_line
+from talkpipe_agents.core.values import Amount
 from talkpipe_agents.tools.sources.base import refuse_misspelt
 
 _OTHER_SPELLINGS = {
@@ -76,7 +76,9 @@ Word = Annotated[str, BeforeValidator(_scalar_as_text)]
 NamedWords = Annotated[dict[str, Word], BeforeValidator(_without_nulls)]
 
 
-class ServerSettings(Settings):
+class ServerSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
     transport: Annotated[Literal["stdio", "http", "sse"], BeforeValidator(_transport_name)]
     command: Word = ""
     args: list[Word] = Field(default_factory=list)
