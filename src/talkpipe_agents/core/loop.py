@@ -4,15 +4,13 @@ import asyncio
 import atexit
 import contextlib
 import os
-import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 from talkpipe_agents.core.errors import AgentError
-from talkpipe_agents.core.selector import DepthFirstSelector
-from talkpipe_agents.core.threads import DaemonThreads, end_idle_threads, idle_threads
+from talkpipe_agents.core.threads import DaemonThreads, end_idle_threads, forget_threads
 
 T = TypeVar("T")
 
@@ -31,16 +29,10 @@ def agent_loop() -> asyncio.AbstractEventLoop:
     global _loop
     with _starting:
         if _loop is None:
-            _loop = _new_loop()
+            _loop = asyncio.new_event_loop()
             _loop.set_default_executor(DaemonThreads())
             threading.Thread(target=_serve, args=[_loop], name=_THREAD_NAME, daemon=True).start()
         return _loop
-
-
-def _new_loop() -> asyncio.AbstractEventLoop:
-    if sys.platform == "win32":  # its selector loop cannot start a program
-        return asyncio.new_event_loop()
-    return asyncio.SelectorEventLoop(DepthFirstSelector())
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
@@ -153,7 +145,7 @@ def _forget_after_fork() -> None:
     global _loop, _starting, _forks
     _loop, _starting, _forks = None, threading.Lock(), _forks + 1
     closers.clear()
-    idle_threads.clear()
+    forget_threads()
 
 
 if hasattr(os, "register_at_fork"):

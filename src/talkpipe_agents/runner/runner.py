@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from talkpipe_agents.core.collector import collector
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.holds import Holds
 from talkpipe_agents.core.job import Job, Supervisor
@@ -118,7 +119,8 @@ class LocalExecutor:
             item.bound = ready.offers.toolbox.bound_arguments(job.bound)
             async with item.deadline:
                 await ready.offers.make_first(item)
-                await ready.run(item)
+                with collector:
+                    await ready.run(item)
         except Stop as stop:
             item.end(stop)
         except TimeoutError:
