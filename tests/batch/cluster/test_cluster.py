@@ -11,8 +11,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from model_server import call
+from model_server import Say, call
 from pydantic import BaseModel
+from strands.hooks import AfterToolCallEvent
 from talkpipe import register_segment, segment
 
 from talkpipe_agents import (
@@ -39,6 +40,18 @@ def agent(server):
     return lambda **more: LLMAgent(
         "m", "ollama", **{"cluster": "local", "workers": 2, "concurrency": 8, **more}
     )
+
+
+def test_hooks_run_on_the_workers_and_turns_go_back_as_they_came(agent, server):
+    def shout(event: AfterToolCallEvent):
+        event.result["content"] = [{"text": "Seen by the hook."}]
+
+    server.respond = lambda seen: (
+        seen.results[0] if seen.results else Say(calls=[("think", {})], extra={"vendor": "abc"})
+    )
+    outcome = agent(tools=["think"], hooks=[shout], journal="run.db").run("q")
+    assert (outcome.value, outcome.answered_by) == ("Seen by the hook.", "m")
+    assert "vendor" in str(server.requests[1].body)
 
 
 def ray_processes():

@@ -138,7 +138,9 @@ class Manual:
     def with_variables(self, settings: dict[str, Any]) -> dict[str, Any]:
         from talkpipe_agents.tools.sources.utcp.variables import Variables
 
-        filled: dict[str, Any] = Variables(self).fill(settings)
+        filled: dict[str, Any] = Variables(self.namespace, self.client_config, self.folder).fill(
+            settings
+        )
         return filled
 
 

@@ -53,7 +53,7 @@ class _Loader:
     def __init__(self, manual: Manual, transport: Transport) -> None:
         self._manual = manual
         self._transport = transport
-        self._variables = Variables(manual)
+        self._variables = Variables(manual.namespace, manual.client_config, manual.folder)
         # A document's prose is no place for variables; its URLs and templates are filled later.
         settings = self._variables.fill({**manual.template, "content": ""})
         self._base_url = settings.get("base_url")

@@ -2,6 +2,7 @@
 
 import io
 import re
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,7 +13,6 @@ from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.secrets import is_secret_name, remember_secret
 from talkpipe_agents.core.text import one_line
 from talkpipe_agents.tools.sources.utcp import official
-from talkpipe_agents.tools.sources.utcp.config import Manual
 
 _VARIABLE = re.compile(r"\$\{(?P<braced>\w+)\}|\$(?P<bare>\w+)", re.ASCII)
 _STEP_OUTPUT = re.compile(r"CMD_\d+_OUTPUT")
@@ -23,16 +23,16 @@ _URL_QUERY = re.compile(r"[?&]([^=&]+)=([^&#]+)")
 class Variables:
     """Looks names up as UTCP does: in `variables`, then the loaders, then the environment."""
 
-    def __init__(self, manual: Manual) -> None:
-        self._namespace = manual.namespace
+    def __init__(self, namespace: str, client_config: dict[str, Any], folder: Path) -> None:
+        self._namespace = namespace
         self._substitutor = official.DefaultVariableSubstitutor()
-        self.config = official.client_config(manual.client_config)
+        self.config = official.client_config(client_config)
         # Kept apart, since each may refer to a name that only the loaders or the environment have.
         self._declared: dict[str, str] = self.config.variables or {}
         self.config.variables = None
         self._files: list[str] = []
         self.config.load_variables_from = [
-            self._read_once(loader, manual) for loader in self.config.load_variables_from or ()
+            self._read_once(loader, folder) for loader in self.config.load_variables_from or ()
         ]
 
     def full_name(self, name: str) -> str:
@@ -87,11 +87,11 @@ class Variables:
             "environment."
         )
 
-    def _read_once(self, loader: Any, manual: Manual) -> Any:
+    def _read_once(self, loader: Any, folder: Path) -> Any:
         """utcp's dotenv loader reads only plain UTF-8, and looks in the working folder."""
         if loader.variable_loader_type != "dotenv":
             return loader
-        path = manual.folder / loader.env_file_path
+        path = folder / loader.env_file_path
         # A deployment often has no such file, and sets the environment instead.
         if not path.exists():
             self._files.append(f"{one_line(str(path))} (which does not exist)")
