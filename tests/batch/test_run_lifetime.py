@@ -1,5 +1,6 @@
 """A run has one owner: its counts last, and its journal and servers are open while it is held."""
 
+import asyncio
 import json
 import multiprocessing
 import sys
@@ -14,7 +15,7 @@ import pytest
 import talkpipe
 from model_server import Say, call
 
-from talkpipe_agents import AgentChat, BudgetError, LLMAgent, Team, make_script_tool
+from talkpipe_agents import AgentChat, AgentError, BudgetError, LLMAgent, Team, make_script_tool
 
 
 def agent(model="m", **settings):
@@ -160,3 +161,48 @@ def test_a_step_works_after_a_fork(server, settings):
     child.join(30)
     assert child.exitcode == 0
     use("parent again")
+
+
+def test_a_retry_waits_for_the_write_of_a_cancelled_try(server, refund, refunds):
+    inside, release = threading.Event(), threading.Event()
+
+    def slow(order: str):
+        inside.set()
+        release.wait()
+        refund(order)
+
+    slow.__name__ = "refund"
+    step = agent(tools=[slow], journal="run.db")
+
+    async def cancel_and_retry():
+        first = asyncio.create_task(step.arun("a"))
+        await asyncio.to_thread(inside.wait)
+        first.cancel()
+        await asyncio.wait([first])
+        second = asyncio.create_task(step.arun("a"))
+        await asyncio.sleep(0.02)
+        release.set()
+        return await second
+
+    assert (asyncio.run(cancel_and_retry()).value, refunds) == ("ok", {"a": 1})
+
+
+def test_a_retry_after_a_target_failed_repeats_no_write(refund, refunds):
+    step, divisors = agent(tools=[refund], journal="run.db"), [1, 0]
+    step >> (lambda answer: 1 / divisors.pop())
+    with pytest.raises(AgentError, match="forwarding target"):
+        step.run("a")
+    assert (step.run("a").value, refunds) == ("ok", {"a": 1})
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_process_has_only_what_is_left_of_the_budget(server):
+    server.respond = lambda seen: "ok"
+    step = agent(budget_tokens=30)
+    step.run("q")
+    child = multiprocessing.get_context("fork").Process(
+        target=pytest.raises, args=[BudgetError, step.run, "q"]
+    )
+    child.start()
+    child.join(30)
+    assert (child.exitcode, len(server.requests)) == (0, 1)

@@ -266,3 +266,77 @@ def test_a_failed_model_call_reaches_the_hook_as_an_exception(agent, server):
     hook = On(AfterModelCallEvent, lambda event: errors.append(event.exception))
     assert agent(hook, setting(AfterModelCallEvent, retry=True)).run("q").failed
     assert ["unknown field" in str(error) for error in errors] == [True]
+
+
+def test_what_hooks_did_to_added_messages_holds_on_resuming(agent, server, refunds):
+    def lower(event):
+        redact(event.message)
+        for block in event.message["content"]:
+            if "toolUse" in block:
+                block["toolUse"]["input"]["amount"] //= 2
+
+    server.respond = lambda seen: (
+        "Paid 4111." if seen.results else call("refund", order="a", amount=8)
+    )
+    step = agent(On(MessageAddedEvent, lower), journal="run.db", approve="writes")
+    with pytest.raises(ApprovalError):
+        step.run("Card 4111")
+    main(["review", "run.db", "--approve-all"])
+    assert (step.run("Card 4111").value, refunds) == ("Paid ####.", [("a", 4)])
+    assert server.requests[-1].questions == ["Card ####"]
+
+
+def refuse_calls(event):
+    assert "toolUse" not in event.message["content"][0]
+
+
+@pytest.mark.parametrize(
+    ("hook", "writes"),
+    [
+        (On(MessageAddedEvent, refuse_calls), 0),
+        (setting(AfterToolsEvent, end_turn=True), 1),
+    ],
+)
+def test_running_again_does_not_get_round_a_hook(agent, server, refunds, hook, writes):
+    server.respond = lambda seen: call("refund", order="a")
+    for _ in range(3):
+        with pytest.raises(AgentError, match="A hook"):
+            list(agent(hook, journal="run.db")(["q"]))
+    assert len(refunds) == writes
+
+
+def test_retries_still_count_after_a_resume(agent, server, refunds):
+    def once(event):
+        event.retry = not event.agent.state.get("retried")
+        event.agent.state.set("retried", True)
+
+    server.respond = lambda seen: (
+        call("refund", order="a") if seen.results else call("calculator", expression="1")
+    )
+    for event, cap in [(AfterToolCallEvent, "max_tool_calls"), (AfterModelCallEvent, "max_turns")]:
+        for _ in range(2):
+            assert agent(On(event, once), journal=f"{cap}.db", **{cap: 2}).run("q").capped
+    assert refunds == []
+
+
+def test_added_examples_reach_the_model_but_not_the_chats_memory(server):
+    example = [{"role": role, "content": [{"text": "Example."}]} for role in ("user", "assistant")]
+
+    def prepend(event: BeforeInvocationEvent):
+        event.agent.messages[:0] = copy.deepcopy(example)
+
+    server.respond = lambda seen: "ok"
+    chat = AgentChat("m", "ollama", hooks=[prepend], memory="chats.db")
+    assert [chat.ask(question) for question in "ab"] == ["ok", "ok"]
+    assert (server.requests[1].questions, len(chat.messages)) == (["Example.", "a", "b"], 4)
+
+
+def test_the_last_event_has_the_usage_and_comes_after_a_timeout_too(agent, server, clock):
+    results = []
+    step = agent(
+        On(AfterInvocationEvent, lambda event: results.append(event.result)), item_timeout=9
+    )
+    step.run("q")
+    server.respond = lambda seen: clock.advance(10) or Say("late", delay=600)
+    assert step.run("q").stop_reason == "item_timeout"
+    assert (results[0].metrics.accumulated_usage["totalTokens"], results[1]) == (60, None)

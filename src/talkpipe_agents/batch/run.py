@@ -54,6 +54,7 @@ class Run:
         self._shared_prompt = ""
         self._opened = Once(self._open)
         self._listeners = (spec.on_event,) if spec.on_event else ()
+        self._single_items: dict[asyncio.Task[Any], asyncio.Future[None]] = {}
         self._holders = 0
         self._closing: asyncio.Task[None] | None = None
 
@@ -95,6 +96,29 @@ class Run:
         if match and match.outcome:
             return _announced(job, match.outcome)
         return await self._work(job, match)
+
+    async def single_item(self, job: Job) -> Outcome:
+        """If it fails, the next item like it is a further try at it, and repeats no write."""
+        task = asyncio.current_task()
+        assert task is not None
+        # A cancelled item may still be finishing a write, and gives its place back only then.
+        if ending := [done for other, done in self._single_items.items() if other.cancelling()]:
+            await asyncio.wait(ending)
+        done = self._single_items[task] = asyncio.get_running_loop().create_future()
+        job.claims, has_failed = [], True
+        try:
+            outcome = await self.process(job)
+            has_failed = outcome.failed
+            return outcome
+        finally:
+            if has_failed:
+                job.give_back()
+            del self._single_items[task]
+            done.set_result(None)
+
+    def inherit(self, parents: "Run") -> None:
+        """A forked process goes on from what its parent had spent."""
+        self._shared.inherit(parents._shared)
 
     async def _close_after(self, earlier: asyncio.Task[None] | None) -> None:
         if earlier and not earlier.done():

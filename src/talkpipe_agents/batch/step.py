@@ -76,7 +76,7 @@ class Step:
         """`holds` keeps any servers open for the next item."""
         run = self._held_for_single_items()
         try:
-            outcome = self.last_result = await _as_single_item(run, job)
+            outcome = self.last_result = await run.single_item(job)
         finally:
             await _release(run, holds or (job.caller.holds if job.caller else None))
         if outcome.failed and type(error := error_for(outcome)) is not ItemError:
@@ -127,7 +127,10 @@ class Step:
 
     def _held_for_single_items(self) -> Run:
         lasting = self.lasting.get()
-        run = lasting.single_items = lasting.single_items or self.new_run()
+        if (run := lasting.single_items) is None:
+            run = lasting.single_items = self.new_run()
+            if parents := [old.single_items for old in self.lasting.inherited if old.single_items]:
+                run.inherit(parents[-1])
         run.hold()
         closers.add(run.close)
         return run
@@ -153,7 +156,7 @@ class Step:
                 continue
             job.position, job.caller = position, caller
             if is_single:
-                yield Slot((item, duplicate), functools.partial(_as_single_item, run, job))
+                yield Slot((item, duplicate), functools.partial(run.single_item, job))
             elif isinstance(started := run.start(job), Outcome):
                 yield Slot((item, duplicate), result=started)
             else:
@@ -214,18 +217,6 @@ class Step:
 
     def _rejected(self, stop: Stop, position: int) -> Outcome:
         return decide(self.spec, Job([], position), stop, None, cost_usd=0.0)
-
-
-async def _as_single_item(run: Run, job: Job) -> Outcome:
-    """If it fails, the next item like it is a further try at it, and repeats none of its writes."""
-    job.claims, has_failed = [], True
-    try:
-        outcome = await run.process(job)
-        has_failed = outcome.failed
-        return outcome
-    finally:
-        for give_back in reversed(job.claims) if has_failed else ():
-            give_back()
 
 
 async def _release(run: Run, holds: Holds | None) -> None:

@@ -32,6 +32,11 @@ class Shared:
             for name, budget in self.budgets.items():
                 budget.resume(*spent[name])
 
+    def inherit(self, parents: "Shared") -> None:
+        self._counted |= parents._counted
+        for name, budget in self.budgets.items():
+            budget.resume(parents.budgets[name].spent, 0)
+
 
 class ItemSupervisor:
     def __init__(self, shared: Shared, job: Job, journal_id: int = 0) -> None:

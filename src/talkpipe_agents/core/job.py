@@ -105,6 +105,10 @@ class Job:
     claims: list[Callable[[], None]] | None = None
     """For an item that may be tried again: each gives back a place that it took in a journal."""
 
+    def give_back(self) -> None:
+        while self.claims:
+            self.claims.pop()()
+
     @property
     def prompt(self) -> str:
         return text_of(self.content)

@@ -106,6 +106,11 @@ class PerProcess(Generic[T]):
         # A child keeps its parent's too: freeing that would close files that the parent uses.
         self._made = {_forks: make()}
 
+    @property
+    def inherited(self) -> list[T]:
+        """Those of the processes that this one was forked from. They are only to be read."""
+        return [made for forks, made in self._made.items() if forks != _forks]
+
     def get(self) -> T:
         if _forks not in self._made:
             self._made.setdefault(_forks, self._make())

@@ -36,6 +36,8 @@ class Reply:
     model: str = ""
     """The name of the model that answered."""
     native: NativeTurn | None = None
+    thrown_away: int = 0
+    """The replies before it that a hook had asked for again. Each was a turn."""
 
     @property
     def text(self) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from pydantic import BaseModel
 from strands.agent import AgentResult
 from strands.hooks import (
     AfterInvocationEvent,
@@ -37,7 +38,7 @@ from talkpipe_agents.providers.base import Prefix
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.runner.strands_loop import AgentLoop, LoopParts, result_block
 from talkpipe_agents.runner.tool_gate import BEFORE_HOOKS
-from talkpipe_agents.runner.verdicts import Failure, PlannedCall
+from talkpipe_agents.runner.verdicts import Failure, NonAnswer, PlannedCall, Rejection
 from talkpipe_agents.tools.strands_tools import as_blocks
 
 
@@ -67,6 +68,10 @@ class HookedLoop(AgentLoop):
         self._state: dict[str, Any] = {"agent": self._agent}
         self._is_live = False
         """Whether this turn calls the model. Hooks are not told of what is played back."""
+        self._unannounced: list[Message] = []
+        """The questions and re-asks that are not among the agent's messages yet."""
+        self._thrown_away = 0
+        self._stops_after_tools = False
         self._edited: Reply | None = None
         self._as_replied: list[tuple[Message, Content]] = []
         self._agent.system_prompt = parts.prefixes.system_prompt
@@ -87,30 +92,42 @@ class HookedLoop(AgentLoop):
         agent.messages[:] = item.messages[:-1]
         await self._tell(AgentInitializedEvent(agent=agent))
         start = BeforeInvocationEvent(agent, self._state, item.exchange)
-        await self._tell(start)
-        item.exchange = list(start.messages or item.exchange)
-        self._stop_if(start.cancel, "the item")
-        await super().run(item)
-        self._item, agent.messages[:] = item, item.messages
-        result = AgentResult("end_turn", item.exchange[-1], agent.event_loop_metrics, self._state)
-        end = AfterInvocationEvent(agent, self._state, None if item.ending else result)
-        await self._tell(end)
+        result = None
+        try:
+            await self._tell(start)
+            item.exchange = list(start.messages or item.exchange)
+            self._unannounced = list(item.exchange)
+            self._stop_if(start.cancel, "the item")
+            await super().run(item)
+            result = None if item.ending else self._result()
+        finally:
+            end = AfterInvocationEvent(agent, self._state, result)
+            await self._tell(end)
         if end.resume is not None:
             item.end(_unsupported("set `resume`", "Add another step instead"))
         self._forget_edited_natives()
 
+    def _result(self) -> AgentResult:
+        item, metrics = self._item, self._agent.event_loop_metrics
+        value = getattr(item.verdicts[-1], "value", None)
+        typed = value if isinstance(value, BaseModel) else None
+        return AgentResult("end_turn", item.exchange[-1], metrics, self._state, None, typed)
+
     async def _cycle(self, invocation_state: dict[str, Any]) -> None:
         item, agent = self._item, self._agent
-        agent.messages[:] = item.messages
-        if "text" in item.exchange[-1]["content"][0] and not item.recorded_reply:
-            await self._tell(MessageAddedEvent(agent, item.exchange[-1]))  # a question or a re-ask
+        while self._unannounced:
+            agent.messages.append(message := self._unannounced.pop(0))
+            await self._tell(MessageAddedEvent(agent, message))
         turns = len(item.verdicts)
         await super()._cycle(self._state)
         if len(item.verdicts) == turns and not item.ending:  # by a hook added to the agent itself
             self._stop_if(True, "the model call")
+        elif not item.is_over and isinstance(item.verdicts[-1], Rejection | NonAnswer):
+            self._unannounced.append(item.exchange[-1])
 
-    def _cancel(self, *args: Any, **kwargs: Any) -> None:
-        self._stop_if(True, "the item")
+    def _cancel(self, *args: Any, after_current_tools: bool = False, **kwargs: Any) -> None:
+        self._stops_after_tools |= after_current_tools
+        self._stop_if(not after_current_tools, "the item")
 
     @property
     def _is_halted(self) -> bool:
@@ -147,24 +164,16 @@ class HookedLoop(AgentLoop):
         if self._is_live:
             await self._tell(event)
             self._stop_if(event.cancel, "the model call")
-            self._take_messages()
-        event.cancel = item.ending is not None
-
-    def _take_messages(self) -> None:
-        """The model gets the messages as the hooks have left them."""
-        item, messages = self._item, self._agent.messages
-        earlier = [message for exchange in item.history for message in exchange]
-        if messages[: len(earlier)] != earlier:
-            item.history, earlier = [], []
-        item.exchange = messages[len(earlier) :] or item.exchange
+        item.sent_instead = self._agent.messages
         self._forget_edited_natives()
+        event.cancel = item.ending is not None
 
     def _remember(self, *messages: Message) -> None:
         self._as_replied += ((m, copy.deepcopy(m["content"])) for m in messages if native_of(m))
 
     def _forget_edited_natives(self) -> None:
         """The provider's own form of a turn would bring back what a hook has taken out."""
-        for message in self._item.messages:
+        for message in self._agent.messages:
             kept = (content for known, content in self._as_replied if known is message)
             if native_of(message) and next(kept, None) != message["content"]:
                 set_native(message, None)
@@ -201,17 +210,25 @@ class HookedLoop(AgentLoop):
         reply, verdict = judged
         message = event.stop_response.message
         message["content"] = copy.deepcopy(verdict.content)
-        if not await self._tell(event) or event.retry:
-            self._judged = None
-        elif message["content"] != verdict.content:
+        if await self._tell(event) and not event.retry:
+            # Told before Strands adds it, so that the journal gets the reply as the hooks leave it.
+            self._agent.messages.append(message)
+            await self._tell(MessageAddedEvent(self._agent, message))
+            self._agent.messages[:] = [m for m in self._agent.messages if m is not message]
+        if event.retry or self._is_halted:
+            self._judged, self._thrown_away = None, self._thrown_away + 1
+            return
+        reply.thrown_away, self._thrown_away = self._thrown_away, 0
+        if message["content"] != verdict.content:
             # It goes round again as a reply of its own, to be judged, but with no model call.
             content = [_as_written(block) for block in message["content"]]
             self._edited = replace(reply, content=content, native=None)
             self._judged, event.retry = None, True
 
     async def _message_added(self, event: MessageAddedEvent) -> None:
-        # Strands also adds messages of its own, which the model never sees.
-        if self._is_live and any(event.message is m for m in self._item.exchange[-2:]):
+        if not any(event.message is message for message in self._item.exchange[-2:]):
+            self._agent.messages.pop()  # one of Strands' own, which the model never sees
+        elif event.message["role"] == "user":
             await self._tell(event)
 
     # The tool calls
@@ -273,12 +290,13 @@ class HookedLoop(AgentLoop):
         # A further try is a further call. What has written, or was denied, gets none.
         if shown.retry and not (record.wrote or result.denied or item.ending) and gate.count(item):
             planned.record = CallRecord(record.turn, record.number, planned.name, planned.arguments)
-            event.retry = True
+            planned.retries, event.retry = planned.retries + 1, True
 
     async def _after_tools(self, event: AfterToolsEvent) -> None:
-        if self._is_live:
-            await self._tell(event)
-            self._stop_if(event.end_turn, "the item")
+        # Also when they were played back, or running again would get round the hook.
+        await self._tell(event)
+        asked_to_stop = self._state.get("request_state", {}).get("stop_event_loop")
+        self._stop_if(event.end_turn or self._stops_after_tools or asked_to_stop, "the item")
         await super()._after_tools(event)
 
 

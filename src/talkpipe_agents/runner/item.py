@@ -37,6 +37,8 @@ class Item:
         self.history: list[Messages] = list(earlier.exchanges if earlier else ())
         self.exchange: Messages = [{"role": "user", "content": job.question}]
         """Every message from this item's question on."""
+        self.sent_instead: Messages | None = None
+        """With hooks, the messages as they have left them."""
         self.verdicts: list[Verdict] = []
         """One for each reply that is kept."""
         self.answered_by: str | None = None
@@ -55,6 +57,8 @@ class Item:
 
     @property
     def messages(self) -> Messages:
+        if self.sent_instead is not None:
+            return self.sent_instead
         if not self.history:
             return self.exchange
         return [message for exchange in (*self.history, self.exchange) for message in exchange]
@@ -78,6 +82,12 @@ class Item:
     def emit(self, kind: Callable[..., Event], *fields: object) -> None:
         if self.listeners:
             notify(self.listeners, kind(self.job.position, self.name, *fields))
+
+    def shed(self, exchanges: int) -> None:
+        gone = {id(message) for exchange in self.history[:exchanges] for message in exchange}
+        del self.history[:exchanges]
+        if self.sent_instead:
+            self.sent_instead[:] = [m for m in self.sent_instead if id(m) not in gone]
 
     def say(self, role: Role, text: str) -> None:
         self.exchange.append({"role": role, "content": [{"text": text}]})

@@ -27,6 +27,8 @@ class ModelGate:
         """One turn: a whole reply with its reasoning set apart, or `Stop`."""
         item.usage.take_turn()
         if reply := item.recorded_reply:
+            for _ in range(reply.thrown_away):
+                item.usage.take_turn()
             item.usage.charge(reply.usage)
             return reply
         try:
@@ -55,7 +57,7 @@ class ModelGate:
                     raise
             # A quarter at a time leaves room, so that the next question does not overflow again.
             shed = max(1, len(item.history) // 4)
-            del item.history[:shed]
+            item.shed(shed)
             item.emit(events.HistoryShed, shed)
 
     async def _ask_until_whole(self, item: Item, request: Request) -> Reply:

@@ -48,6 +48,7 @@ class _Ready:
         loop = self._idle.pop() if self._idle else AgentLoop(self.parts)
         await loop.run(item)
         if not item.scope.agent_was_lent:
+            loop.clear()
             self._idle.append(loop)
 
 

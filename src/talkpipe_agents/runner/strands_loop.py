@@ -91,7 +91,6 @@ class AgentLoop:
         agent.add_hook(self._after_tools, AfterToolsEvent)
 
     async def run(self, item: Item) -> None:
-        """Afterwards the agent holds nothing of the item, unless a tool has been lent it."""
         self._item, agent = item, self._agent
         item.scope.agent = agent
         span = agent.trace_span = agent.tracer.start_agent_span(
@@ -100,7 +99,8 @@ class AgentLoop:
         try:
             while not item.is_over:
                 await self._cycle({})
-                agent.messages.clear()
+                if item.sent_instead is None:
+                    agent.messages.clear()
         finally:
             if isinstance(item.ending, Stop):
                 agent.tracer.end_span_with_error(span, item.ending.message)
@@ -108,7 +108,10 @@ class AgentLoop:
                 agent.tracer.end_agent_span(span)
         if isinstance(item.ending, Stop) and item.exchange[-1]["role"] == "user":
             item.say("assistant", item.ending.notice)
-        agent.trace_span, agent.event_loop_metrics = None, EventLoopMetrics()
+
+    def clear(self) -> None:
+        """Afterwards the agent holds nothing of the item, unless a tool has been lent it."""
+        self._agent.trace_span, self._agent.event_loop_metrics = None, EventLoopMetrics()
         del self._item
 
     async def _cycle(self, invocation_state: dict[str, Any]) -> None:

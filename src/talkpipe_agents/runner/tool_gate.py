@@ -80,7 +80,10 @@ class ToolGate:
         result = _add_result(item, planned, fields)
         item.emit(events.ToolFinished, result)
         if record and item.job.recording:
-            record.result = fields | {"nested": nested.totals()} if nested.turns else fields
+            record.result = fields
+            if nested.turns or planned.retries:
+                calls = nested.tool_calls + planned.retries
+                record.result["nested"] = nested.totals() | {"tool_calls": calls}
             if item.spec.hooks:
                 record.result[BEFORE_HOOKS] = True
             if record.state not in ("denied", "not_repeated"):

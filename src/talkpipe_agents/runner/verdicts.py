@@ -25,6 +25,8 @@ class PlannedCall:
     record: CallRecord | None = None
     """None for a call that leaves no trace: one past the cap, or of the answer tool."""
     result: ToolResult | None = None
+    retries: int = 0
+    """The further tries that hooks have asked for."""
 
     def take_arguments(self, written: str) -> None:
         self.arguments, self.unreadable = written, "are not a JSON object"

@@ -36,7 +36,7 @@ class BoundedStep(BaseSegment):
         refuse_to_block_the_loop()
         job = self._job(item)
         outcome = wait_for(self.step.one(job))
-        self._forward(item, outcome)
+        self._forward(item, job, outcome)
         return outcome
 
     async def arun(self, item: Any) -> Outcome:
@@ -104,13 +104,17 @@ class BoundedStep(BaseSegment):
     async def _arun(self, item: Any, job: Job) -> Outcome:
         outcome = await hand_over(self.step.one(job))
         if self.links:
-            await asyncio.to_thread(self._forward, item, outcome)
+            await asyncio.to_thread(self._forward, item, job, outcome)
         return outcome
 
-    def _forward(self, item: Any, outcome: Outcome) -> None:
+    def _forward(self, item: Any, job: Job, outcome: Outcome) -> None:
         if self.links and not outcome.failed:
             fields = self.step.fields
             duplicate = fields.blank_copy(item)
             output = fields.output(item, duplicate, outcome)
-            with as_single_items():
-                list(forwarded(iter([output]), self.links.values()))
+            try:
+                with as_single_items():
+                    list(forwarded(iter([output]), self.links.values()))
+            except BaseException:
+                job.give_back()  # the caller will try this item again
+                raise
