@@ -1,5 +1,6 @@
 """A loopback API that records what it is sent, for the UTCP and OpenAPI tests."""
 
+import contextlib
 import json
 import threading
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from talkpipe_agents import LLMAgent
+from talkpipe_agents import ItemError, LLMAgent
 from talkpipe_agents.core.loop import wait_for
 from talkpipe_agents.tools.sources.utcp import utcp_sources
 
@@ -92,11 +93,15 @@ def api_fixture():
 def use_fixture(scripted_model):
     """Has the model make one call, and gives that call's result."""
 
-    def use(given, tool, arguments=None, **parameters):
+    def use(given, tool, arguments=None, ends="end_turn", **parameters):
         scripted_model.call(tool, **arguments or {}).say("Done.")
         parameters = {"tools": [f"{tool.partition('_')[0]}.*"], **parameters}
-        assert list(LLMAgent(source="scripted", utcp=given, **parameters)(["Go."])) == ["Done."]
-        return scripted_model.tool_results[-1]
+        step = LLMAgent(source="scripted", utcp=given, **parameters)
+        with contextlib.nullcontext() if ends == "end_turn" else pytest.raises(ItemError):
+            assert list(step(["Go."])) == ["Done."]
+        outcome = step.last_result
+        assert outcome.stop_reason == ends
+        return outcome.tool_results[-1]
 
     return use
 

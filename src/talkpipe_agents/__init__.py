@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from talkpipe_agents.core.errors import SetupError as SetupError
     from talkpipe_agents.core.errors import StoreError as StoreError
     from talkpipe_agents.core.errors import ToolError as ToolError
+    from talkpipe_agents.core.errors import ToolUnavailable as ToolUnavailable
+    from talkpipe_agents.core.outcome import Outcome as Outcome
     from talkpipe_agents.core.stops import StopReason as StopReason
     from talkpipe_agents.providers.registry import agent_model_sources as agent_model_sources
     from talkpipe_agents.providers.registry import register_agent_model as register_agent_model
@@ -39,6 +41,7 @@ _EXPORTS = {
     "core.errors": [
         *("AgentError", "BadItemError", "BudgetError", "ItemError", "ProviderError"),
         *("ApprovalError", "ReplayError", "SetupError", "StoreError", "ToolError"),
+        "ToolUnavailable",
     ],
     "core.outcome": ["Outcome"],
     "core.stops": ["StopReason"],

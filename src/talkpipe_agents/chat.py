@@ -55,6 +55,7 @@ class AgentChat:
     ) -> None:
         parameters.update(model=model, source=source, system_prompt=system_prompt)
         spec: Spec = agent_spec(StepParameters.among(_PARAMETERS, "AgentChat", parameters))
+        spec = spec.changed(on_limit=spec.on_limit or "yield")
         runner = Runner(spec, {})
         self._step = Step(
             spec, lambda _, text: Job(content_of(text)), lambda: (LocalExecutor(runner), runner)
@@ -70,11 +71,12 @@ class AgentChat:
             self._memory = PerProcess(lambda: Memory(path))
 
     def ask(self, text: str, thread_id: str | None = None) -> Any:
-        """The answer, or a notice that names the cap which ended the turn without one.
+        """The answer. After a cap or a tool that broke, the text so far and a notice.
 
-        A failure raises, and leaves the thread as it was before the question.
+        Any other failure raises, and leaves the thread as it was before the question.
         """
-        return _answer(wait_for(self._turn(self._job(text), thread_id)))
+        with self._step.watching_single_item(job := self._job(text)):
+            return _answer(wait_for(self._turn(job, thread_id)))
 
     async def chat(self, text: str, thread_id: str | None = None) -> Any:
         """`ask`, for any event loop."""
@@ -87,7 +89,7 @@ class AgentChat:
 
         def forward(event: Event) -> None:
             # The outcome waits until the turn is safely in memory.
-            if not isinstance(event, Outcome):
+            if not (isinstance(event, Outcome) or loop.is_closed()):
                 loop.call_soon_threadsafe(queue.put_nowait, event)
 
         turn = asyncio.wrap_future(submit(self._turn(self._job(text, forward), thread_id)))
@@ -145,11 +147,13 @@ class AgentChat:
             thread.questions += 1
             # The turn works on a copy, which becomes the thread only once it has been saved.
             draft, ids = copy.copy(thread.conversation), list(thread.stored_ids)
+            # A typed answer has no room for a notice.
+            draft.keeps_tool_failures = self._step.spec.output_format in (None, "")
             job.conversation, job.position = draft, thread.questions
             if self._memory:
                 await asyncio.to_thread(self._memory.get().catch_up, key, draft, ids)
             outcome = await self._step.one(job, self._holds.get())
-            if outcome.failed:
+            if not draft.keeps(outcome):
                 raise error_for(outcome)
             if self._memory:
                 await asyncio.to_thread(self._memory.get().add_last, key, draft, ids)
@@ -168,6 +172,8 @@ def _key(thread_id: str | None) -> str:
 
 
 def _answer(outcome: Outcome) -> Any:
+    if outcome.failed:
+        return f"{outcome.text}\n\n[Not done ({outcome.stop_reason}): {outcome.error}]".lstrip()
     if outcome.capped:
         return f"{outcome.text}\n\n{cap_notice(outcome.stop_reason)}".lstrip()
     return outcome.value

@@ -9,6 +9,7 @@ import threading
 import pytest
 import talkpipe
 from model_server import Say, call
+from support import drain
 from talkpipe.util.config import get_config
 
 from talkpipe_agents import BudgetError, ItemError, LLMAgent, ProviderError, SetupError
@@ -108,13 +109,6 @@ def test_sync_tools_scale_with_concurrency(server):
     )
 
 
-def drain(outputs, error):
-    yielded = []
-    with pytest.raises(error) as caught:
-        yielded.extend(outputs)
-    return yielded, caught.value
-
-
 def fail_on(*questions):
     return lambda seen: (
         Say(status=400) if seen.questions[0] in questions else Say(seen.questions[0], delay=0.01)
@@ -150,7 +144,7 @@ def test_skip_and_keep(agent, server, caplog):
 
 def test_a_provider_that_fails_every_item_stops_the_run(agent, server):
     server.respond = fail_on(*NUMBERS)
-    assert "50 items in a row" in str(drain(agent(on_error="skip")(NUMBERS), ProviderError)[1])
+    assert "20 items in a row" in str(drain(agent(on_error="skip")(NUMBERS), ProviderError)[1])
 
 
 def test_on_limit_fail(agent, server):

@@ -14,7 +14,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import DATA
 
-from talkpipe_agents import AgentError, LLMAgent, ToolError
+from talkpipe_agents import AgentError, ItemError, LLMAgent, ToolError
 from talkpipe_agents.cli import main
 from talkpipe_agents.cli.report import histogram, wording
 
@@ -102,7 +102,8 @@ def test_text_names_totals_failures_and_what_waits(mixed, report):
 def test_text_shows_a_few_failures_and_json_all(scripted_model, report):
     for _ in range(10):
         scripted_model.say("")
-    run(["Silent"] * 5, max_turns=2)
+    with pytest.raises(ItemError, match="All 5 items failed"):
+        run(["Silent"] * 5, max_turns=2)
 
     assert report().count(" failed (") == 3
     assert "and 2 more" in report()

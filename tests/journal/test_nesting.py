@@ -73,12 +73,12 @@ def test_an_agent_tool_goes_on_once_its_callers_cap_is_raised(clerk, server, ref
     assert (outcome.value, refunds, len(server.requests)) == ("lead(m(refunded))", {"a": 1}, 4)
 
 
-def test_a_change_to_an_agent_tool_reuses_no_answer(clerk):
+def test_a_change_to_an_agent_tool_is_a_change_to_its_caller(clerk):
     lead(clerk("old")).run("a")
     with pytest.raises(ReplayError, match=r"tools \(clerk\)"):
         lead(clerk("new"), replay=True).run("a")
-    with pytest.raises(SetupError, match=r"tools \(clerk\)"):
-        lead(clerk("new")).run("a")
+    assert lead(clerk("new")).run("a").value == "lead(old(refunded))"
+    assert lead(clerk("new")).run("b").value == "lead(new(refunded))"
 
 
 def test_a_script_tools_agents_shape_the_answer_but_its_other_steps_do_not(clerk, server):
@@ -114,15 +114,15 @@ def test_members_that_share_a_journal_need_names_before_any_work(clerk):
 @pytest.mark.parametrize(
     ("before", "after", "items", "cause"),
     [
-        ({}, {"multi_turn": True}, "ab", "multi_turn"),
-        ({"multi_turn": True}, {}, "ab", "multi_turn"),
-        ({"multi_turn": True}, {"multi_turn": True}, "b", "questions before it"),
+        ({}, {"multi_turn": True}, "ab", "as a repeat"),
+        ({"multi_turn": True}, {}, "ab", "as a repeat"),
+        ({"multi_turn": True}, {"multi_turn": True}, "b", "as a repeat"),
         ({"name": None}, {}, "ab", "no name"),
     ],
 )
-def test_a_change_that_would_repeat_writes_stops_first(clerk, refunds, before, after, items, cause):
+def test_no_change_repeats_a_write_unasked(clerk, refunds, before, after, items, cause):
     list(clerk(journal="run.db", **before)(["a", "b"]))
-    with pytest.raises(SetupError, match=cause):
+    with pytest.raises((SetupError, ApprovalError), match=cause):
         list(clerk(journal="run.db", **after)(list(items)))
     assert refunds == {"a": 1, "b": 1}
 
@@ -145,8 +145,7 @@ def test_a_write_in_doubt_deep_inside_is_not_paused_over(clerk, server, refunds)
     team = Team([clerk()]).as_tool("clerk", "Refunds.")
     middle = LLMAgent("lead", "ollama", name="clerk", tools=[team])
     server.respond = lambda seen, respond=server.respond: priced(respond(seen))
-    with pytest.raises(BudgetError):
-        lead(middle, budget_tokens=3500).run("a")
+    assert lead(middle, budget_tokens=3500).run("a").stop_reason == "in_doubt"
     assert (lead(middle).run("a").stop_reason, refunds) == ("in_doubt", {"a": 1})
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 import sqlite3
 import stat
@@ -144,16 +145,14 @@ other_refund.__name__ = "refund"
         ({"output_format": {"type": "integer"}}, "output_format"),
     ],
 )
-def test_a_change_never_reuses_an_answer_and_stops_if_there_were_writes(
-    agent, server, change, named
-):
+def test_a_change_redoes_only_what_has_not_written(agent, server, refunds, caplog, change, named):
     server.respond = lambda seen: "1"
     agent().run("a"), agent(**change).run("a"), agent().run("a")
     assert len(server.requests) == 2
-    server.respond = refund_then_answer
+    server.respond = lambda seen: "2" if seen.results else refund_then_answer(seen)
     agent().run("b")
-    with pytest.raises(SetupError, match=f"has changed: {named}.*1 writes"):
-        agent(**change).run("b")
+    assert (agent(**change).run("b").text, refunds, len(server.requests)) == ("2", {"b": 1}, 4)
+    assert re.search(f"has changed: {named}", caplog.text)
     with pytest.raises(ReplayError, match=named):
         agent(**change, replay=True, name=None, journal=recorded_alone(agent)).run("b")
 
@@ -385,10 +384,10 @@ def test_a_credential_in_an_approved_call_is_not_stored_but_arrives(
     assert refunds == {secret: 1}
 
 
-def test_a_new_shared_prompt_is_a_change(agent):
+def test_a_new_shared_prompt_is_a_change(agent, caplog):
     Team([agent()], "Be brief.").run("a")
-    with pytest.raises(SetupError, match="has changed: shared_prompt"):
-        Team([agent()], "Be very brief.").run("a")
+    Team([agent()], "Be very brief.").run("a")
+    assert "has changed: shared_prompt" in caplog.text
 
 
 def test_a_conversation_with_a_failed_question_resumes_whole(agent, server):

@@ -59,7 +59,7 @@ def test_no_cap_is_exceeded_and_every_item_has_a_named_end(wire, server, quick_r
     step = LLMAgent(
         **wire, **limits, tools=[refund], bind={"refund.item": "q"}, max_tool_result_chars=300,
         field="q", set_as="answer", record_as="run", on_error="keep", concurrency=8,
-        on_event=(lambda event: None) if seed % 2 else None,
+        on_limit="yield", on_event=(lambda event: None) if seed % 2 else None,
     )  # fmt: skip
     endings = Counter()
     for expected, output in zip(chances, step([{"q": q} for q in chances]), strict=True):

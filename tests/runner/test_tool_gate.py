@@ -2,14 +2,13 @@
 
 import asyncio
 import signal
-import subprocess
-import sys
 import threading
 from typing import Literal
 
 import pytest
 from model_server import Say, call
 from pydantic import BaseModel
+from support import reading, start_program
 
 from talkpipe_agents import BadItemError, LLMAgent, SetupError, ToolError, make_ask_user
 
@@ -113,7 +112,7 @@ def test_an_exception_goes_to_the_model_and_onto_the_outcome(scripted_model, err
         raise error
 
     scripted_model.call("fail").say("It failed.")
-    outcome = agent(tools=[fail]).run("q")
+    outcome = agent(tools=[reading(fail)]).run("q")
     assert outcome.tool_results[0].text == scripted_model.tool_results[0].text == text
 
 
@@ -124,11 +123,11 @@ def test_secrets_do_not_reach_the_model(scripted_model, monkeypatch):
         raise OSError("401 for https://shop/?token=tok%2F0123456789abcdef")
 
     scripted_model.call("fetch").say("ok")
-    agent(tools=[fetch]).run("q")
+    agent(tools=[reading(fetch)]).run("q")
     assert scripted_model.tool_results[0].text.endswith("?token=[secret]")
 
 
-def test_a_write_that_timed_out_is_refused_for_the_rest_of_the_item(scripted_model, clock):
+def test_a_write_that_timed_out_is_in_doubt_and_the_next_item_may_write(scripted_model, clock):
     release, runs = threading.Event(), []
 
     def refund():
@@ -137,12 +136,11 @@ def test_a_write_that_timed_out_is_refused_for_the_rest_of_the_item(scripted_mod
             clock.advance(61)
             release.wait()
 
-    scripted_model.call("refund").call("refund").say("Unknown.").call("refund").say("Done.")
-    assert list(agent(tools=[refund])(["a", "b"])) == ["Unknown.", "Done."]
+    scripted_model.call("refund").call("refund").say("Done.")
+    step = agent(tools=[refund])
+    assert [step.run(item).stop_reason for item in "ab"] == ["in_doubt", "end_turn"]
     release.set()
-    timed_out, refused, next_item = scripted_model.tool_results
-    assert "result is unknown" in timed_out.text and refused.text.startswith("Error: Not run")
-    assert (next_item.status, len(runs)) == ("success", 2)
+    assert len(runs) == 2
 
 
 def test_a_tool_that_ignores_cancellation_is_left_behind(scripted_model, clock):
@@ -157,7 +155,7 @@ def test_a_tool_that_ignores_cancellation_is_left_behind(scripted_model, clock):
                 continue
 
     scripted_model.call("stubborn").say("ok")
-    assert agent(tools=[stubborn]).run("q").value == "ok"
+    assert agent(tools=[reading(stubborn)]).run("q").stop_reason == "tool_failed"
     release.set()
 
 
@@ -167,7 +165,7 @@ def test_item_timeout(scripted_model, clock):
         await asyncio.sleep(600)
 
     scripted_model.call("slow")
-    outcome = agent(tools=[slow], item_timeout=30).run("q")
+    outcome = agent(tools=[reading(slow)], item_timeout=30).run("q")
     assert (outcome.stop_reason, outcome.value) == ("item_timeout", None)
 
 
@@ -205,24 +203,13 @@ def test_bind_mistakes(scripted_model):
             step.run(item)
 
 
-def start_program(body):
-    program = (
-        "import signal, time\nfrom talkpipe_agents import LLMAgent\n"
-        # A background job inherits a SIGINT that is ignored.
-        f"signal.signal(signal.SIGINT, signal.default_int_handler)\n{body}"
-    )
-    return subprocess.Popen(
-        [sys.executable, "-u", "-c", program], stdout=subprocess.PIPE, text=True
-    )
-
-
 def test_a_hung_tool_does_not_hold_up_exit(server):
     server.plan(call("hang"), "ok")
     with start_program(
         "def hang(): time.sleep(600)\n"
-        "print(LLMAgent('m', 'ollama', tools=[hang], tool_timeout=0.1).run('q').value)"
+        "print(LLMAgent('m', 'ollama', tools=[hang], tool_timeout=0.1).run('q').stop_reason)"
     ) as program:
-        assert program.communicate(timeout=50)[0] == "ok\n"
+        assert program.communicate(timeout=50)[0] == "in_doubt\n"
 
 
 @pytest.mark.parametrize("busy_in", ["the step", "a later segment"])

@@ -163,3 +163,48 @@ class Paint(BaseModel):
 def test_a_key_that_the_format_allows_is_not_called_misspelt(scripted_model, shape, answer):
     scripted_model.say({"n": 1, **answer})
     assert run(shape).stop_reason == "end_turn"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'I cannot tell. An answer would look like {"urgent": false}, but I need more.',
+        'If it were minor: {"urgent": false}',
+        '```json\n{"urgent": false}\n```\nThat is only an example.',
+    ],
+)
+def test_json_inside_words_that_take_it_back_gets_a_re_ask(scripted_model, text):
+    scripted_model.say(text).say('{"urgent": true}')
+    assert LLMAgent(source="scripted", output_format=Triage).run("q").value.urgent
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong", "right"),
+    [
+        ("date-time", "next Tuesday", "2027-01-05T09:00:00Z"),
+        ("date", "2027-02-30", "2027-02-28"),
+        ("email", "the sender", "a@example.com"),
+        ("uuid", "17", "3f2b8c1e-7a4d-4e9b-9c55-0d1e2f3a4b5c"),
+    ],
+)
+def test_a_format_is_checked(scripted_model, name, wrong, right):
+    schema = {"properties": {"v": {"type": "string", "format": name}}, "required": ["v"]}
+    scripted_model.say(json.dumps({"v": wrong})).say(json.dumps({"v": right}))
+    assert LLMAgent(source="scripted", output_format=schema).run("q").value == {"v": right}
+
+
+@pytest.mark.parametrize("leaf", [1, "wrong"])
+def test_a_deep_reply_to_a_recursive_union_is_judged(scripted_model, leaf):
+    """At this depth, a check that tries each branch at each level would never end."""
+    node = {"$ref": "#/$defs/node"}
+    branches = [
+        {"type": "object", "properties": {"of": node, "op": {"const": op}}, "required": ["op"]}
+        for op in "abc"
+    ]
+    schema = {"properties": {"of": node}, "$defs": {"node": {"oneOf": [{"const": 1}, *branches]}}}
+    value = leaf
+    for _ in range(40):
+        value = {"of": value, "op": "c"}
+    scripted_model.say(json.dumps({"of": value})).say('{"of": 1}')
+    outcome = LLMAgent(source="scripted", output_format=schema).run("q")
+    assert outcome.value == {"of": value if leaf == 1 else 1}

@@ -140,6 +140,8 @@ def test_fields_read_keys_first_and_write_to_a_copy(scripted_model):
             "output_tokens",
             "cost_usd",
             "error",
+            "tool_errors",
+            "writes",
             "denied",
             "answered_by",
         )

@@ -76,7 +76,8 @@ def test_an_inner_agent_draws_on_the_calling_items_budget(server, shape):
     server.respond = lambda seen: (
         call("inner", text="x") if "inner" in seen.tools else call("think", thought="x")
     )
-    inner = make_script_tool("inner", "d", shape.format(f'{AGENT}, tools=["think"], max_turns=50]'))
+    script = shape.format(f'{AGENT}, tools=["think"], max_turns=50]')
+    inner = make_script_tool("inner", "d", script, read_only=True)
     outcome = LLMAgent("m", "ollama", tools=[inner], max_turns=4).run("q")
     assert (outcome.stop_reason, outcome.turns, outcome.input_tokens) == ("limit_turns", 4, 80)
     assert len(server.requests) == 4
@@ -102,6 +103,6 @@ def test_an_inner_agent_stops_when_its_tool_call_times_out(server, clock):
             over.set()
 
     server.respond = echo_result
-    assert "timed out" in LLMAgent("m", "ollama", tools=[delegate], tool_timeout=10).run("q").value
+    assert "timed out" in LLMAgent("m", "ollama", tools=[delegate], tool_timeout=10).run("q").error
     release.set()
-    assert over.wait(30) and len(server.requests) == 3
+    assert over.wait(30) and len(server.requests) == 2

@@ -5,16 +5,17 @@ import copy
 
 from talkpipe_agents.core.errors import AgentError, SetupError
 from talkpipe_agents.core.events import ToolCalled
-from talkpipe_agents.core.secrets import scrub
+from talkpipe_agents.core.secrets import scrub_data
 from talkpipe_agents.core.spec import Spec
 from talkpipe_agents.core.terminal import ask_on_terminal, somebody_is_there
 from talkpipe_agents.core.text import as_text, describe, one_line, printable
-from talkpipe_agents.runner.logs import item_label, logger
+from talkpipe_agents.runner.logs import Warnings, item_label
 from talkpipe_agents.tools.functions import as_async
 
 
 class Approvals:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, warnings: Warnings) -> None:
+        self._warnings = warnings
         self._approver = as_async(spec.approver) if spec.approver else None
         self._can_wait = spec.journal is not None
         # Questions queue here and not on threads, so that those of a stopped run are never shown.
@@ -31,10 +32,10 @@ class Approvals:
         """None leaves the call waiting in the journal."""
         decision = await (self._ask_code(call) if self._approver else self._ask_person(call))
         if decision is None and not self._can_wait:
-            logger.warning(
-                "%s: nobody decided on %s, and there is no journal to wait in, so it is denied.",
-                item_label(call.item, call.agent),
-                call.name,
+            self._warnings.add(
+                "calls were denied, as nobody decided on them",
+                f"{item_label(call.item, call.agent)}: nobody decided on {call.name}, and there "
+                "is no journal to wait in, so it is denied.",
             )
             return False
         return decision
@@ -58,7 +59,7 @@ class Approvals:
     async def _ask_person(self, call: ToolCalled) -> bool | None:
         if not somebody_is_there():
             return None
-        arguments = printable(scrub(as_text(call.arguments)))
+        arguments = printable(scrub_data(as_text(call.arguments)))
         asker = item_label(call.item, call.agent)
         question = f"\n{asker} wants to call {call.name} {arguments}\nAllow it? [y/N] "
         async with self._terminal:

@@ -6,11 +6,18 @@ from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from talkpipe_agents.batch.rows import all_columns, is_row, own_columns, without_line_labels
 from talkpipe_agents.core.content import Content
-from talkpipe_agents.core.data import as_collection, has_own_text, is_missing, is_record
+from talkpipe_agents.core.data import (
+    as_collection,
+    has_own_text,
+    is_missing,
+    is_record,
+    plain_data,
+    plain_number,
+)
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.spec import Spec
@@ -91,6 +98,21 @@ def _prompt_of(subject: Any) -> str:
     if not has_own_text(subject):
         raise _bad(subject, "It has no text to send", "Name one with `field`")
     return as_text(str(subject))
+
+
+def key_of(item: Any, fields: Sequence[str]) -> dict[str, str] | None:
+    """As text, so that a file which is saved in another format keeps its keys."""
+    values = {name: plain_number(required(item, name)) for name in fields}
+    return {name: _prompt_of(value).strip() for name, value in sorted(values.items())} or None
+
+
+def whole_record(item: Any) -> Any:
+    """As JSON data that is the same in every process."""
+    record = own_columns(item) if is_row(item) else item
+    try:
+        return to_jsonable_python(_steady(record), bytes_mode="base64", fallback=plain_data)
+    except (PydanticSerializationError, RecursionError, ValueError):
+        return str(record)
 
 
 def _steady(value: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from talkpipe_agents.batch.approvals import Approvals
 from talkpipe_agents.batch.budget import RunBudget
+from talkpipe_agents.batch.matching import Keys, Match
 from talkpipe_agents.batch.pacer import Pacer
 from talkpipe_agents.batch.supervisor import ItemSupervisor, Shared
 from talkpipe_agents.core.errors import (
@@ -18,16 +19,17 @@ from talkpipe_agents.core.errors import (
     ProviderError,
     SetupError,
 )
-from talkpipe_agents.core.job import Executor, Job
-from talkpipe_agents.core.loop import Once, closers, wait_for
+from talkpipe_agents.core.job import Executor, Job, Spent
+from talkpipe_agents.core.loop import Once, closers, stoppers, wait_for
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.spec import Spec
 from talkpipe_agents.core.stops import CAPS, PROVIDER_DOWN, StopReason
-from talkpipe_agents.runner.logs import item_label, logger, notify
+from talkpipe_agents.core.text import one_line
+from talkpipe_agents.runner.logs import Warnings, guarded, item_label, logger, notify
 from talkpipe_agents.runner.runner import Runner
 
 if TYPE_CHECKING:
-    from talkpipe_agents.batch.resuming import Match, Resuming
+    from talkpipe_agents.batch.resuming import Resuming
     from talkpipe_agents.journal.step_journal import StepJournal
 
 
@@ -40,20 +42,27 @@ class Run:
 
     def __init__(self, spec: Spec, executor: Executor, pacer: Pacer, runner: Runner | None) -> None:
         """`runner` is None for a team, which has no journal or approvals of its own."""
+        self.warnings = Warnings()
+        self._spec = spec
         self._executor = executor
         limits = {"budget_tokens": spec.budget_tokens, "budget_usd": spec.budget_usd}
         budgets = {name: RunBudget(name, limit) for name, limit in limits.items() if limit}
-        self._shared = Shared(budgets, pacer, Approvals(spec))
+        self._shared = Shared(budgets, pacer, Approvals(spec, self.warnings))
         if spec.approve and not spec.replay:
             self._shared.approvals.check_somebody_can_decide()
+        self._keys = Keys() if spec.key else None
         self._resuming: Resuming | None = None
         if runner and spec.journal:
             from talkpipe_agents.batch import resuming
 
             self._resuming = resuming.Resuming(runner)
+        self._is_team = runner is None
+        self._has_single_items = False
+        self._breaks_logged: set[tuple[str, str]] = set()
         self._shared_prompt = ""
+        self._spent_before: Spent = {}
         self._opened = Once(self._open)
-        self._listeners = (spec.on_event,) if spec.on_event else ()
+        self._listeners = (guarded(spec.on_event, self.warnings),) if spec.on_event else ()
         self._single_items: dict[asyncio.Task[Any], asyncio.Future[None]] = {}
         self._holders = 0
         self._closing: asyncio.Task[None] | None = None
@@ -74,6 +83,7 @@ class Run:
     async def close(self) -> None:
         """Whoever still holds it. The work is finished even if this is cancelled."""
         closers.discard(self.close)
+        stoppers.discard(self.stop_single_items)
         self._closing = asyncio.create_task(self._close_after(self._closing))
         await asyncio.shield(self._closing)
 
@@ -83,7 +93,7 @@ class Run:
             wait_for(self._ready_for(job))
         match = self._prepare(job)
         if match and match.outcome:
-            return _announced(job, match.outcome)
+            return self._announced(job, match.outcome)
         return functools.partial(self._work, job, match)
 
     async def process(self, job: Job) -> Outcome:
@@ -94,7 +104,7 @@ class Run:
             await self._ready_for(job)
         match = self._prepare(job)
         if match and match.outcome:
-            return _announced(job, match.outcome)
+            return self._announced(job, match.outcome)
         return await self._work(job, match)
 
     async def single_item(self, job: Job) -> Outcome:
@@ -116,6 +126,15 @@ class Run:
             del self._single_items[task]
             done.set_result(None)
 
+    async def stop_single_items(self, at_once: bool = False) -> None:
+        """A write in progress gets its time to end, unless `at_once`."""
+        ending = list(self._single_items.values())
+        for task in self._single_items:
+            if at_once or not task.cancelling():
+                task.cancel()
+        if ending:
+            await asyncio.wait(ending)
+
     def inherit(self, parents: "Run") -> None:
         """A forked process goes on from what its parent had spent."""
         self._shared.inherit(parents._shared)
@@ -126,73 +145,85 @@ class Run:
         try:
             await self._opened.forget()
             journal, self._shared.journal = self._shared.journal, None
-            if journal:
-                await journal.close()
+            if journal and self._resuming:
+                await self._resuming.close(not self._has_single_items)
         finally:
+            self.warnings.close()
             await self._executor.close()
 
     async def _ready_for(self, job: Job) -> None:
         self._shared_prompt = job.instructions
         journal = await self._opened.get()
         if job.caller:
-            job.caller.supervisor.count_earlier(journal.identity, journal.spent)
+            job.caller.supervisor.count_earlier(journal.identity, self._spent_before)
 
     async def _open(self) -> "StepJournal":
         assert self._resuming is not None
         journal = self._shared.journal = await self._resuming.open(
             self._executor, self._shared_prompt
         )
-        self._shared.count_earlier(journal.identity, journal.spent)
+        self._spent_before = journal.spent()
+        self._shared.count_earlier(journal.identity, self._spent_before)
         return journal
 
-    def _prepare(self, job: Job) -> "Match | None":
+    def _prepare(self, job: Job) -> Match | None:
         caller = job.caller
         job.listeners += self._listeners + (caller.listeners if caller else ())
         job.wants_text = bool(job.listeners)
+        self._has_single_items |= job.claims is not None
         if self._resuming is None:
-            return None
+            return self._keys.match(job) if self._keys else None
         if caller and caller.is_tool:
             raise SetupError(
                 "An agent inside a tool cannot have a journal. Give the outer step one."
             )
-        match = self._resuming.match(job)
-        if job.claims is not None:
-            job.claims.append(functools.partial(self._resuming.give_back, job, match))
-        return match
+        return self._resuming.match(job)
 
-    async def _work(self, job: Job, match: "Match | None") -> Outcome:
-        journal_id, resuming = 0, self._resuming
-        if resuming and match:
-            journal_id, job.recording = resuming.begin(job, match)
-        supervisor = ItemSupervisor(self._shared, job, journal_id)
-        try:
-            async with (
-                job.conversation.turn.get() if job.conversation else contextlib.nullcontext()
-            ):
-                exchanges = len(job.conversation.exchanges) if job.conversation else 0
+    async def _work(self, job: Job, match: Match | None) -> Outcome:
+        async with (
+            job.conversation.turn.get() if job.conversation else contextlib.nullcontext(),
+            match.working() if match else contextlib.nullcontext(),
+        ):
+            if match and match.outcome:
+                return self._announced(job, match.outcome)
+            supervisor = ItemSupervisor(self._shared, job, match)
+            try:
                 await supervisor.admit()
                 outcome = await self._executor.run(job, supervisor)
-                if resuming:
-                    await resuming.end(journal_id, job, outcome, exchanges)
-        except BaseException:
-            if resuming:
-                resuming.journal.abandon()
-            raise
-        finally:
-            supervisor.release()
-        return _announced(job, outcome)
+                if match:
+                    await match.end(outcome)
+            finally:
+                supervisor.release()
+        self._log_breaks(outcome)
+        return self._announced(job, outcome)
 
+    def _log_breaks(self, outcome: Outcome) -> None:
+        """The first of each kind for each tool, also where the item was answered after all."""
+        for result in () if self._is_team else outcome.tool_results:
+            if (
+                result.broke
+                and (kind := (result.name, result.broke.partition(" (")[0]))
+                not in self._breaks_logged
+            ):
+                self._breaks_logged.add(kind)
+                logger.warning(
+                    "%s: the tool %s broke with %s: %s",
+                    item_label(outcome.item, outcome.agent),
+                    result.name,
+                    result.broke,
+                    one_line(result.text.removeprefix("Error: ").removeprefix(f"{kind[1]}: ")),
+                )
 
-def _announced(job: Job, outcome: Outcome) -> Outcome:
-    if outcome.capped and not outcome.failed:
-        logger.warning(
-            "%s was capped (%s). It reached %s with no answer.",
-            item_label(outcome.item, outcome.agent),
-            outcome.stop_reason,
-            CAPS[outcome.stop_reason],
-        )
-    notify(job.listeners, outcome)
-    return outcome
+    def _announced(self, job: Job, outcome: Outcome) -> Outcome:
+        if outcome.capped and not outcome.failed:
+            reason = outcome.stop_reason
+            self.warnings.add(
+                f"items were capped ({reason})",
+                f"{item_label(outcome.item, outcome.agent)} was capped ({reason}). "
+                f"It reached {CAPS[reason]} with no answer.",
+            )
+        notify(job.listeners, outcome)
+        return outcome
 
 
 def error_for(outcome: Outcome) -> ItemError:

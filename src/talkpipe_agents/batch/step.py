@@ -8,24 +8,24 @@ from typing import Any
 
 from talkpipe.pipe.core import is_metadata
 
+from talkpipe_agents.batch import interrupts
+from talkpipe_agents.batch.delivery import Delivery
 from talkpipe_agents.batch.fields import Fields
 from talkpipe_agents.batch.pacer import Pacer
 from talkpipe_agents.batch.progress import Progress
 from talkpipe_agents.batch.run import Run, error_for
 from talkpipe_agents.batch.window import Slot, Window
-from talkpipe_agents.core.errors import ApprovalError, BudgetError, ItemError, ProviderError
+from talkpipe_agents.core.errors import ItemError
 from talkpipe_agents.core.holds import Holds
 from talkpipe_agents.core.job import Caller, Executor, Job
-from talkpipe_agents.core.loop import PerProcess, closers, wait_for
+from talkpipe_agents.core.loop import PerProcess, closers, stoppers, wait_for
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.spec import Spec
-from talkpipe_agents.core.stops import ENDS_THE_RUN, PROVIDER_ERRORS, Stop, StopReason
-from talkpipe_agents.runner.logs import logger
+from talkpipe_agents.core.stops import Stop, StopReason
+from talkpipe_agents.core.text import one_line
 from talkpipe_agents.runner.outcomes import decide
 from talkpipe_agents.runner.runner import Runner
 
-# This many faults of the provider's in a row are no longer a matter of single items.
-_MOST_FAULTS_IN_A_ROW = 50
 _UNFINISHED = (StopReason.BUDGET, StopReason.AWAITING_APPROVAL)
 
 
@@ -114,16 +114,44 @@ class Step:
         else:
             (run := self.new_run()).hold()  # no other thread knows of it yet
         release = functools.partial(_release, run, caller.holds if caller else None)
+        delivery = Delivery(self.spec, self.fields, run.warnings, self._show)
         try:
-            with Window(self.spec.concurrency, on_finish, self._ends_the_run, release) as window:
-                slots = self._slots(run, items, caller, is_single)
-                yield from self._outputs(window.in_order(slots))
+            window = Window(self.spec.concurrency, on_finish, delivery.halts, release)
+            # Inside a tool, it is the caller that is stopped, and that gives this its time.
+            watching = (
+                contextlib.nullcontext()
+                if caller
+                else interrupts.watching(window.stop, self._how_to_resume)
+            )
+            with watching, window:
+                yield from delivery.outputs(window, self._slots(run, items, caller, is_single))
         except Exception as error:
             if caller:
                 caller.failure = error
             raise
         finally:
             progress.close()
+
+    def watching_single_item(self, job: Job) -> contextlib.AbstractContextManager[None]:
+        """For the thread that waits for it."""
+
+        async def stop(at_once: bool) -> None:
+            if run := self.lasting.get().single_items:
+                await run.stop_single_items(at_once)
+
+        def advice() -> str:
+            return self._how_to_resume() if self.spec.journal or job.has_written else ""
+
+        return contextlib.nullcontext() if job.caller else interrupts.watching(stop, advice)
+
+    def _how_to_resume(self) -> str:
+        if self.spec.journal:
+            journal = one_line(str(self.spec.journal))
+            return f"To resume, run the same script again: {journal} has what was done."
+        return "Running again starts over and repeats any writes. A `journal` lets a run resume."
+
+    def _show(self, outcome: Outcome) -> None:
+        self.last_result = outcome
 
     def _held_for_single_items(self) -> Run:
         lasting = self.lasting.get()
@@ -132,6 +160,7 @@ class Step:
             if parents := [old.single_items for old in self.lasting.inherited if old.single_items]:
                 run.inherit(parents[-1])
         run.hold()
+        stoppers.add(run.stop_single_items)
         closers.add(run.close)
         return run
 
@@ -156,64 +185,11 @@ class Step:
                 continue
             job.position, job.caller = position, caller
             if is_single:
-                yield Slot((item, duplicate), functools.partial(run.single_item, job))
+                yield Slot((item, duplicate), functools.partial(run.single_item, job), job=job)
             elif isinstance(started := run.start(job), Outcome):
-                yield Slot((item, duplicate), result=started)
+                yield Slot((item, duplicate), result=started, job=job)
             else:
-                yield Slot((item, duplicate), started)
-
-    def _outputs(self, slots: Iterator[Slot]) -> Iterator[Any]:
-        out_of_budget: ItemError | None = None
-        first_waiting: Outcome | None = None
-        waiting = faults_in_a_row = 0
-        for slot in slots:
-            if slot.error:
-                raise slot.error
-            if slot.result is None:
-                yield slot.item
-                continue
-            outcome, (item, duplicate) = slot.result, slot.item
-            if outcome.stop_reason != StopReason.BAD_ITEM:
-                faults_in_a_row = (
-                    faults_in_a_row + 1 if outcome.stop_reason in PROVIDER_ERRORS else 0
-                )
-            if outcome.failed:
-                error = error_for(outcome)
-                if isinstance(error, ApprovalError):
-                    waiting, first_waiting = waiting + 1, first_waiting or outcome
-                    continue
-                if isinstance(error, BudgetError):
-                    # Later items may have finished, and they are paid for.
-                    out_of_budget = out_of_budget or error
-                    continue
-                if faults_in_a_row == _MOST_FAULTS_IN_A_ROW:
-                    streak = f"That makes {faults_in_a_row} items in a row, so the run stops."
-                    error = ProviderError(f"{error} {streak}", outcome)
-                cannot_keep = self.spec.on_error == "keep" and duplicate is None
-                if self._ends_the_run(outcome) or isinstance(error, ProviderError) or cannot_keep:
-                    self.last_result = outcome
-                    raise error
-                logger.warning("%s", error)
-                if self.spec.on_error == "skip":
-                    continue
-            self.last_result = outcome
-            yield self.fields.output(item, duplicate, outcome)
-        wait = f"{waiting} {'item waits' if waiting == 1 else 'items wait'} for approval."
-        if out_of_budget:
-            raise BudgetError(
-                f"{out_of_budget} {wait if waiting else ''}".strip(), out_of_budget.outcome
-            )
-        if first_waiting:
-            raise ApprovalError(f"{wait} {error_for(first_waiting)}", first_waiting)
-
-    def _ends_the_run(self, outcome: Outcome | None) -> bool:
-        if (
-            outcome is None
-            or not outcome.failed
-            or outcome.stop_reason == StopReason.AWAITING_APPROVAL
-        ):
-            return False
-        return self.spec.on_error == "raise" or outcome.stop_reason in ENDS_THE_RUN
+                yield Slot((item, duplicate), started, job=job)
 
     def _rejected(self, stop: Stop, position: int) -> Outcome:
         return decide(self.spec, Job([], position), stop, None, cost_usd=0.0)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from talkpipe_agents.batch.approvals import Approvals
 from talkpipe_agents.batch.budget import Hold, RunBudget
+from talkpipe_agents.batch.matching import Match
 from talkpipe_agents.batch.pacer import Pacer
 from talkpipe_agents.core.events import ToolCalled
-from talkpipe_agents.core.job import Job, Spent
+from talkpipe_agents.core.job import BoundValues, Job, Spent
 from talkpipe_agents.core.recording import CallRecord
 from talkpipe_agents.core.reply import Reply, Usage
 
@@ -39,10 +40,10 @@ class Shared:
 
 
 class ItemSupervisor:
-    def __init__(self, shared: Shared, job: Job, journal_id: int = 0) -> None:
+    def __init__(self, shared: Shared, job: Job, match: Match | None) -> None:
         self._shared = shared
         self._job = job
-        self._journal_id = journal_id
+        self._match = match
         self._holds = [(budget, Hold()) for budget in shared.budgets.values()]
         self._outer = job.caller.supervisor if job.caller else None
         self.counts_dollars = "budget_usd" in shared.budgets or bool(
@@ -88,25 +89,31 @@ class ItemSupervisor:
         if self._outer:
             self._outer.count_earlier(step, spent)
 
+    async def earlier_write(self, call: CallRecord, bound: BoundValues) -> int | None:
+        return self._match.earlier_write(call, bound) if self._match else None
+
+    async def note_write(self) -> None:
+        self._job.has_written = True
+        if self._outer:
+            await self._outer.note_write()
+
     async def note_reply(self, reply: Reply) -> None:
         assert self._job.recording is not None
         self._job.recording.replies.append(reply)
-        if journal := self._shared.journal:
-            journal.note_reply(self._journal_id, len(self._job.recording.replies), reply)
+        if self._match:
+            self._match.note_reply(len(self._job.recording.replies), reply)
 
     async def note_call(self, call: CallRecord) -> None:
         assert self._job.recording is not None
-        calls, journal = self._job.recording.calls, self._shared.journal
+        calls = self._job.recording.calls
         before, calls[call.turn, call.number] = calls.get((call.turn, call.number)), call
-        if journal:
-            journal.note_call(self._journal_id, call)
-            if call.state == "started":
-                try:
-                    await journal.on_disk()
-                except asyncio.CancelledError:
-                    # The call will not start after all, so it is not in doubt.
-                    await self.note_call(before or replace(call, state=None, wrote=False))
-                    raise
+        try:
+            if self._match:
+                await self._match.note_call(call)
+        except asyncio.CancelledError:
+            # The call will not start after all, so it is not in doubt.
+            await self.note_call(before or replace(call, state=None, wrote=False))
+            raise
 
     def release(self) -> None:
         for budget, hold in self._holds:

@@ -1,24 +1,25 @@
 """Keeps N items in flight on the agent loop, and hands them back in input order."""
 
 import asyncio
-import contextlib
 import contextvars
+import itertools
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from talkpipe_agents.batch import interrupts
 from talkpipe_agents.core.errors import AgentError
-from talkpipe_agents.core.loop import agent_loop, closers, on_agent_loop, refuse_to_block_the_loop
+from talkpipe_agents.core.job import Job
+from talkpipe_agents.core.loop import agent_loop, on_agent_loop, refuse_to_block_the_loop, stoppers
 
 _BUFFER_PER_SLOT = 16
 _HOLD_BACK_SECONDS = 0.02
-_INTERRUPTED_CLOSE_SECONDS = 0.5
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Slot:
     """One input. With no `work` it is finished from the start, and only keeps its place."""
 
@@ -26,8 +27,18 @@ class Slot:
     work: Callable[[], Coroutine[Any, Any, Any]] | None = None
     result: Any = None
     error: BaseException | None = None
+    job: Job | None = None
+    number: int = 0
     skipped: bool = False
-    """It was still waiting for a lane when an earlier item ended the run."""
+    """It was not started, or was cancelled, because an earlier item ended the run."""
+
+
+class Halt(Enum):
+    """What a result does to the items after it."""
+
+    START_NO_MORE = auto()
+    CANCEL_TOO = auto()
+    """Those in flight are cancelled too, unless they have begun to write."""
 
 
 class Window:
@@ -37,7 +48,7 @@ class Window:
         self,
         concurrency: int,
         on_finish: Callable[[Slot], None],
-        halts: Callable[[Any], bool],
+        halts: Callable[[Any], Halt | None],
         on_close: Callable[[], Awaitable[None]],
     ) -> None:
         refuse_to_block_the_loop()
@@ -46,45 +57,45 @@ class Window:
         self._most_taken = concurrency + concurrency // 4
         self._on_finish = on_finish
         self._halts = halts
-        self._halted = False
+        self._halted_at = math.inf
         self._on_close = on_close
         self._loop = agent_loop()
         self._context = contextvars.copy_context()
+        self._numbers = itertools.count()
         self._to_start: deque[Slot] = deque()
         self._start_is_scheduled = False
         self._held_back: list[Slot] = []
         self._finished: SimpleQueue[list[Slot]] = SimpleQueue()
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._working: dict[Slot, asyncio.Task[Any] | None] = {}
         self._running = 0
         self._lanes = 0
-        self._stopped = self._cancelled = False
+        self._stopped = False
         self._closing: asyncio.Task[None] | None = None
 
     def __enter__(self) -> "Window":
-        closers.add(self._close)
-        interrupts.watch(self.interrupt)
+        stoppers.add(self.stop)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        hurry = self._stopped or kind is KeyboardInterrupt
         self._stopped = True
-        interrupts.unwatch(self.interrupt)
-        if self._close not in closers or self._loop.is_closed():  # the process is exiting
+        if self.stop not in stoppers or self._loop.is_closed():  # it is over, or the process is
             return
-        closing = asyncio.run_coroutine_threadsafe(self._close(), self._loop)
+        closing = asyncio.run_coroutine_threadsafe(self.stop(), self._loop)
         # The garbage collector may close a dropped stream on any thread, the loop's included.
-        if not on_agent_loop():
-            with contextlib.suppress(TimeoutError):
-                closing.result(_INTERRUPTED_CLOSE_SECONDS if hurry else None)
+        # After a signal, the one who watches for it does the waiting.
+        if not (on_agent_loop() or kind in (KeyboardInterrupt, SystemExit)):
+            closing.result()
 
     def in_order(self, slots: Iterator[Slot]) -> Iterator[Slot]:
         waiting: deque[Slot] = deque()
         while waiting or self._taking_input:
             self._collect(block=False)
-            self._taking_input &= not self._halted
-            if waiting and waiting[0].work is None:
-                if not (head := waiting.popleft()).skipped:
-                    yield head
+            self._taking_input &= self._halted_at == math.inf
+            if waiting and waiting[0].work is None and not (self._stopped and waiting[0].skipped):
+                yield waiting.popleft()
+            elif self._stopped:
+                raise AgentError("The run was interrupted.")
             elif (
                 self._taking_input
                 and self._running < self._most_taken
@@ -95,9 +106,20 @@ class Window:
             elif waiting:
                 self._collect(block=True)
 
-    def interrupt(self) -> None:
+    def halt_after(self, slot: Slot) -> None:
+        """For a reason that shows only in the order of the results."""
+        self._taking_input = False
+        self._loop.call_soon_threadsafe(self._halt, slot, Halt.CANCEL_TOO)
+
+    async def stop(self, at_once: bool = False) -> None:
+        """A write in progress gets its time to end, unless `at_once`."""
         self._stopped = True
-        self._loop.call_soon_threadsafe(self._cut_short)
+        if at_once or self._closing is None:
+            for slot, task in self._working.items():
+                if task and (at_once or not slot.skipped):
+                    task.cancel()
+        self._closing = self._closing or asyncio.create_task(self._wind_down())
+        await asyncio.shield(self._closing)
 
     def _take(self, slots: Iterator[Slot]) -> Slot | None:
         try:
@@ -105,6 +127,8 @@ class Window:
         except Exception as error:
             # An upstream failure waits its turn, so that the items before it are not lost.
             slot = Slot(None, error=error)
+        if slot:
+            slot.number = next(self._numbers)
         if slot is None or slot.error:
             self._taking_input = False
         elif slot.work is None:
@@ -167,42 +191,35 @@ class Window:
             self._finished.put(slots)
 
     async def _work_on(self, slot: Slot) -> None:
+        if self._stopped or slot.number > self._halted_at or slot.work is None:
+            slot.skipped = True
+            return
+        self._working[slot] = asyncio.current_task()
         try:
-            if self._stopped:
-                raise asyncio.CancelledError
-            if self._halted or slot.work is None:
-                slot.skipped = True
-                return
-            slot.result = await slot.work()
+            slot.result, slot.skipped = await slot.work(), False
         except asyncio.CancelledError:
-            slot.error = AgentError("The run was interrupted.")
+            slot.error = None if slot.skipped else AgentError("The run was interrupted.")
         except Exception as error:
             slot.error = error
-        self._halted |= slot.error is not None or self._halts(slot.result)
+        finally:
+            del self._working[slot]
+        if halt := Halt.CANCEL_TOO if slot.error else self._halts(slot.result):
+            self._halt(slot, halt)
 
-    def _cancel_all(self) -> None:
-        if not self._cancelled:
-            self._cancelled = True
-            # A lane that has yet to take its first step must still hand its item back.
-            for task in self._tasks:
-                self._loop.call_soon(task.cancel)
-
-    def _cut_short(self) -> None:
-        """After Ctrl-C, a write in progress gets only a moment to record its result."""
-        self._cancel_all()
-        for task in self._tasks:
-            self._loop.call_later(_INTERRUPTED_CLOSE_SECONDS * 0.8, task.cancel)
-
-    async def _close(self) -> None:
-        self._closing = self._closing or asyncio.create_task(self._wind_down())
-        await asyncio.shield(self._closing)
+    def _halt(self, failed: Slot, halt: Halt) -> None:
+        self._halted_at = min(self._halted_at, failed.number)
+        if halt is Halt.START_NO_MORE or self._stopped:
+            return
+        for slot, task in self._working.items():
+            has_written = slot.job and slot.job.has_written
+            if task and slot.number > failed.number and not (has_written or slot.skipped):
+                slot.skipped = True
+                task.cancel()
 
     async def _wind_down(self) -> None:
-        self._stopped = True
-        self._cancel_all()
         try:
             if self._tasks:
                 await asyncio.wait(self._tasks)
             await self._on_close()
         finally:
-            closers.discard(self._close)
+            stoppers.discard(self.stop)

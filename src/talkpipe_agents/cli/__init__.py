@@ -2,10 +2,19 @@
 
 import argparse
 import importlib
+import re
 import sys
 from collections.abc import Sequence
 
 from talkpipe_agents.core.errors import AgentError
+
+
+def _ids(text: str) -> range:
+    if not (ends := re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?,?", text)) or not (
+        ids := range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+    ):
+        raise argparse.ArgumentTypeError(f"{text!r} is no ID, and no range such as 3-7")
+    return ids
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -28,12 +37,16 @@ def _parser() -> argparse.ArgumentParser:
 
     review = commands.add_parser("review", help="list and decide the calls that wait for a person")
     review.add_argument("journal")
-    for decision, meaning in (("approve", "run these calls"), ("deny", "do not run these calls")):
+    for decision, meaning in (
+        ("approve", "run these calls; an ID may be a range such as 3-7"),
+        ("deny", "do not run these calls"),
+        ("undo", "take back the decisions on these calls, if no run has acted on them"),
+    ):
         review.add_argument(
             f"--{decision}",
             action="extend",
             nargs="+",
-            type=int,
+            type=_ids,
             default=[],
             metavar="ID",
             help=meaning,
@@ -41,7 +54,10 @@ def _parser() -> argparse.ArgumentParser:
     review.add_argument(
         "--approve-all",
         action="store_true",
-        help="approve every other waiting call, but none that is in doubt",
+        help="approve every other waiting call, but no repeat and none that is in doubt",
+    )
+    review.add_argument(
+        "--tool", metavar="NAME", help="list and decide only the calls of this tool"
     )
 
     for command in (explain, report, review):

@@ -4,45 +4,75 @@ import argparse
 import contextlib
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from talkpipe_agents.core.text import as_text, one_line, printable
 from talkpipe_agents.journal.database import Database
-from talkpipe_agents.journal.decisions import decide, undecided
+from talkpipe_agents.journal.decisions import UNDECIDED, Call, decide, open_calls
 from talkpipe_agents.journal.schema import JOURNAL
 from talkpipe_agents.journal.versions import step_label
 
+_STATES = {
+    "waiting": "waits for approval",
+    "repeat": "waits as a repeat",
+    "in_doubt": "is in doubt",
+    "approved": "is approved, but has not run",
+    "denied": "is denied",
+}
+_ADVICE = {
+    "waiting": "Decide with --approve ID, --deny ID or --approve-all.",
+    "repeat": "A repeat may do again what was done before. Compare the two, then --approve its ID "
+    "to run it all the same, or --deny it.",
+    "in_doubt": "A call in doubt may have taken effect. Check, then --approve its ID to run it "
+    "again, or --deny it.",
+    "approved": "An approved call runs when the script is run with its record. --undo ID takes a "
+    "decision back.",
+}
+
 
 def run(options: argparse.Namespace) -> None:
-    decides = options.approve or options.deny or options.approve_all
-    database = Database(Path(options.journal), JOURNAL, "update" if decides else "read")
+    decisions = options.approve, options.deny, options.undo, options.approve_all
+    database = Database(Path(options.journal), JOURNAL, "update" if any(decisions) else "read")
     with contextlib.closing(database):
-        if decides:
-            approved, denied = decide(database, options.approve, options.deny, options.approve_all)
-            then = " Run the script again to go on." * bool(approved or denied)
-            print(
-                f"Approved {approved} and denied {denied}.{then}",
-                file=sys.stderr if options.json else sys.stdout,
-            )
-        calls = undecided(database)
-    print(json.dumps(calls, indent=2) if options.json else _described(calls))
+        if any(decisions):
+            approved, denied, undone = decide(database, *decisions, options.tool)
+            said = f"Approved {approved} and denied {denied}."
+            said += f" Took back {undone}." * bool(undone)
+            said += " Run the script again to go on." * bool(approved or denied)
+            print(said, file=sys.stderr if options.json else sys.stdout)
+        calls = open_calls(database, options.tool)
+    undecided = [call for call in calls if call["state"] in UNDECIDED]
+    # A decision needs attention once a run has ended without acting on it.
+    passed_over = [call for call in calls if call.get("passed_over")]
+    if options.json:
+        print(json.dumps(undecided + passed_over, indent=2))
+        return
+    decided = passed_over if any(decisions) else [c for c in calls if c["state"] not in UNDECIDED]
+    states = {call["state"] for call in undecided + decided}
+    lines = [line for call in undecided for line in _lines(call)]
+    lines = lines or ["Nothing waits for a decision."]
+    lines += (line for call in decided for line in _lines(call))
+    print("\n".join([*lines, *(advice for state, advice in _ADVICE.items() if state in states)]))
 
 
-def _described(calls: list[dict[str, Any]]) -> str:
-    lines = []
-    for call in calls:
-        state = "waits for approval" if call["state"] == "waiting" else "is in doubt"
-        arguments, prompt = printable(as_text(call["arguments"])), one_line(call["prompt"], 160)
-        lines += [
-            f"{call['id']}: {one_line(call['tool'])} {arguments} {state}",
-            f"    item {call['item']} of {step_label(call['step'])}: {prompt}",
-        ]
-    if any(call["state"] == "in_doubt" for call in calls):
-        lines.append(
-            "A call in doubt may have taken effect. Check, then --approve its ID to run it again, "
-            "or --deny it."
+def _lines(call: Call) -> Iterator[str]:
+    yield f"{call['id']}: {_what(call)} {_STATES[call['state']]}"
+    yield f"    {_whose(call)}"
+    if earlier := call.get("repeats"):
+        result = (
+            "no known result" if earlier["result"] is None else one_line(earlier["result"], 160)
         )
-    elif calls:
-        lines.append("Decide with --approve ID, --deny ID or --approve-all.")
-    return "\n".join(lines) or "Nothing waits for a decision."
+        yield f"    earlier call {earlier['id']}: {_what(earlier)} gave {result}"
+        yield f"        {_whose(earlier)}"
+
+
+def _what(call: Call) -> str:
+    return f"{one_line(call['tool'])} {printable(as_text(call['arguments']))}"
+
+
+def _whose(call: Call) -> str:
+    key = f", key {one_line(call['key'])}" if call["key"] else ""
+    return (
+        f"item {call['item']} of {step_label(call['step'])}{key}: {one_line(call['prompt'], 160)}"
+    )

@@ -15,6 +15,11 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
+def plain_number(value: Any) -> Any:
+    """A spreadsheet gives 130.0 for 130."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def has_own_text(value: Any) -> bool:
     return str(value) != object.__repr__(value)
 

@@ -1,5 +1,6 @@
 """Every error that the library raises."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -8,6 +9,9 @@ if TYPE_CHECKING:
 
 class AgentError(Exception):
     """The base of every error that this library raises."""
+
+    finished: "Sequence[Outcome]" = ()
+    """Where this ends a stream with no `set_as`: the later items that had finished by then."""
 
 
 class SetupError(AgentError, ValueError):
@@ -48,6 +52,10 @@ class StoreError(AgentError):
 
 class ToolError(AgentError):
     """Raise this in a tool to send the model exactly this message."""
+
+
+class ToolUnavailable(AgentError):
+    """Raise this in a tool that could not do its work, and surely changed nothing."""
 
 
 def missing_extra(extra: str, needed_by: str) -> SetupError:

@@ -14,11 +14,14 @@ from talkpipe_agents.core.loop import PerProcess
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.recording import CallRecord, Recording
 from talkpipe_agents.core.reply import Reply, Usage
+from talkpipe_agents.core.stops import StopReason
 from talkpipe_agents.core.text import as_text
 from talkpipe_agents.core.usage import ItemUsage
 
 # For each budget, the total and the largest call.
 Spent = dict[str, tuple[float, float]]
+# The item's value for each bound place in one tool's arguments.
+BoundValues = dict[tuple[str, ...], Any]
 
 
 @dataclass(slots=True)
@@ -28,10 +31,16 @@ class Conversation:
     exchanges: list[list[Any]] = field(default_factory=list)
     """Each holds the Strands messages from one question to its answer."""
     notes: list[str] = field(default_factory=list)
+    keeps_tool_failures: bool = False
+    """A chat tells its user of a tool that broke, and goes on."""
     asked_so_far: str = ""
     """A digest of every question, by which a journal tells one conversation from another."""
     turn: PerProcess[asyncio.Lock] = field(default_factory=lambda: PerProcess(asyncio.Lock))
     """Held for each question, as several threads may ask at once."""
+
+    def keeps(self, outcome: Outcome) -> bool:
+        is_tools_fault = outcome.stop_reason in (StopReason.TOOL_FAILED, StopReason.IN_DOUBT)
+        return not outcome.failed or (self.keeps_tool_failures and is_tools_fault)
 
     @property
     def messages(self) -> list[Any]:
@@ -54,6 +63,12 @@ class Supervisor(Protocol):
 
     def count_earlier(self, step: Hashable, spent: Spent) -> None:
         """What a team's journalled member has spent in earlier runs."""
+
+    async def earlier_write(self, call: CallRecord, bound: BoundValues) -> int | None:
+        """The ID of a write that this call may repeat. Only for a recording that `may_repeat`."""
+
+    async def note_write(self) -> None:
+        """A write is about to start."""
 
     async def note_reply(self, reply: Reply) -> None:
         """This and `note_call` are only for a job that has a `recording`."""
@@ -99,9 +114,16 @@ class Job:
     """The agent's name in the team that it works for, which also sets the next two."""
     instructions: str = ""
     answers: Mapping[str, Any] | None = None
+    team_on_limit: str | None = None
+    """What its team makes of capped text, where the member does not say."""
     recording: Recording | None = None
-    payload: Any = None
-    """In place of content, for a team."""
+    record: Any = None
+    """The whole item."""
+    key: dict[str, str] | None = None
+    subject: Any = None
+    """In place of content, for a team: the part of the item that its members work on."""
+    has_written: bool = False
+    """Whether a write has been started for it, in this run."""
     claims: list[Callable[[], None]] | None = None
     """For an item that may be tried again: each gives back a place that it took in a journal."""
 

@@ -14,14 +14,17 @@ from talkpipe_agents.core.threads import DaemonThreads, end_idle_threads, forget
 
 T = TypeVar("T")
 
+# When a run stops, a write in progress gets this long to end.
+GRACE_SECONDS = 5.0
 _EXIT_SECONDS = 3.0
 _LAST_STEP_SECONDS = 0.2
 _THREAD_NAME = "talkpipe-agents-loop"
 
 _loop: asyncio.AbstractEventLoop | None = None
-_starting = threading.Lock()
+_starting = threading.RLock()  # a signal handler may ask for the loop too
 _forks = 0
-# Awaited on the loop when the process exits.
+# Awaited on the loop when the process exits: first to stop the work, then to close what it used.
+stoppers: set[Callable[[], Awaitable[object]]] = set()
 closers: set[Callable[[], Awaitable[object]]] = set()
 
 
@@ -124,12 +127,13 @@ def postpone(deadline: asyncio.Timeout, seconds: float | None) -> None:
 
 
 def close_all() -> None:
-    async def close() -> None:
-        await asyncio.gather(*(closer() for closer in list(closers)), return_exceptions=True)
+    async def call_all(functions: set[Callable[[], Awaitable[object]]]) -> None:
+        await asyncio.gather(*(each() for each in list(functions)), return_exceptions=True)
 
-    if closers:
-        with contextlib.suppress(TimeoutError):
-            submit(close()).result(_EXIT_SECONDS)
+    for functions, seconds in ((stoppers, GRACE_SECONDS + _EXIT_SECONDS), (closers, _EXIT_SECONDS)):
+        if functions:
+            with contextlib.suppress(TimeoutError):
+                submit(call_all(functions)).result(seconds)
 
 
 @atexit.register
@@ -148,7 +152,8 @@ def _end() -> None:
 
 def _forget_after_fork() -> None:
     global _loop, _starting, _forks
-    _loop, _starting, _forks = None, threading.Lock(), _forks + 1
+    _loop, _starting, _forks = None, threading.RLock(), _forks + 1
+    stoppers.clear()
     closers.clear()
     forget_threads()
 

@@ -18,6 +18,10 @@ class ToolResult:
     clipped: bool = False
     seconds: float = 0.0
     denied: bool = False
+    ran: bool = False
+    """Whether it got past the gate to the tool."""
+    broke: str | None = None
+    """What went wrong, where the tool neither worked nor said no: "NameError", for one."""
 
     @property
     def text(self) -> str:
@@ -49,6 +53,8 @@ class Outcome:
     agent: str | None = None
     answered_by: str | None = None
     """The model that wrote the last reply."""
+    writes: int = 0
+    """The calls that changed something, or may have. Those of agents inside its tools count too."""
 
     @property
     def failed(self) -> bool:
@@ -62,6 +68,11 @@ class Outcome:
     def denied(self) -> int:
         """The tool calls that a person, an approver or a hook refused."""
         return sum(result.denied for result in self.tool_results)
+
+    @property
+    def tool_errors(self) -> int:
+        """The tool calls that broke or were refused, but not those that were denied."""
+        return sum(r.status == "error" and not r.denied for r in self.tool_results)
 
     def as_stop(self) -> Stop:
         """For an item that ends because this one, which it waited for, has no answer."""
@@ -77,6 +88,8 @@ class Outcome:
             "output_tokens": self.output_tokens,
             "cost_usd": self.cost_usd,
             "error": self.error,
+            "tool_errors": self.tool_errors,
+            "writes": self.writes,
             "denied": self.denied,
             "answered_by": self.answered_by,
         }

@@ -85,6 +85,14 @@ class StepParameters(Parameters, Generic[Deps]):
         chat=False,
         team=True,
     )
+    key: Parameter[_List, Names] = parameter(
+        "The field, or fields, that identify a record.",
+        Group.RECORDS,
+        default=None,
+        on_ray=OnRay.ONE_COPY,
+        chat=False,
+        explained=True,
+    )
     set_as: Parameter[str | None, Text] = parameter(
         "Put the answer in this field of a copy of the item.",
         Group.RECORDS,
@@ -137,9 +145,13 @@ class StepParameters(Parameters, Generic[Deps]):
         "The folder that file tools may reach. Default: the working folder.",
         Group.TOOLS,
         default=None,
+        shapes_answer=True,
     )
     allow_hosts: Parameter[_List, _NamesIfSet] = parameter(
-        "The only hosts that fetch_url may reach. Default: public ones.", Group.TOOLS, default=None
+        "The only hosts that fetch_url may reach. Default: public ones.",
+        Group.TOOLS,
+        default=None,
+        shapes_answer=True,
     )
     utcp: Parameter[_Config | Path, Any] = parameter(
         "A UTCP client config: a mapping, JSON text or a file.", Group.TOOLS, default=None
@@ -160,7 +172,10 @@ class StepParameters(Parameters, Generic[Deps]):
         shapes_answer=True,
     )
     deps: Parameter[Deps | None, Any] = parameter(
-        "An object that tools can ask for by its type (Python only).", Group.TOOLS, default=None
+        "An object that tools can ask for by its type (Python only).",
+        Group.TOOLS,
+        default=None,
+        shapes_answer=True,
     )
     hooks: Parameter[Sequence[Any] | None, Many] = parameter(
         "Strands hook providers, which see each model call and tool call (Python only).",
@@ -197,10 +212,16 @@ class StepParameters(Parameters, Generic[Deps]):
     retries: Parameter[int, Cap] = parameter(
         "Further tries of a model call after a transient error.", Group.LIMITS, default=4
     )
-    on_limit: Parameter[str, Literal["yield", "fail"]] = parameter(
-        "What a capped item does: 'yield' its text, or 'fail'.",
+    on_tool_error: Parameter[str, Literal["fail", "continue"]] = parameter(
+        "'fail' an item whose tool broke, or 'continue' and answer it although a read broke.",
         Group.LIMITS,
-        default="yield",
+        default="fail",
+    )
+    on_limit: Parameter[str | None, Literal["yield", "fail"] | None] = parameter(
+        "A capped item may 'yield' its text, or 'fail'. Default: it yields only if you set that "
+        "cap, and no set_as.",
+        Group.LIMITS,
+        default=None,
         team=True,
     )
 

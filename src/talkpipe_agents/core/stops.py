@@ -20,6 +20,7 @@ class StopReason(StrEnum):
     TOOL_CALL_AS_TEXT = auto()
     INVALID_OUTPUT = auto()
     ITEM_TIMEOUT = auto()
+    TOOL_FAILED = auto()
     IN_DOUBT = auto()
     MEMBER_ERROR = auto()
     WORKER_DIED = auto()
@@ -62,6 +63,10 @@ PROVIDER_ERRORS = TRANSIENT | {StopReason.BAD_REQUEST, StopReason.MODEL_ERROR}
 PROVIDER_DOWN = frozenset(
     {StopReason.BAD_KEY, StopReason.NO_QUOTA, StopReason.NO_SERVER, StopReason.NO_MODEL}
 )
+# These say nothing about the item's own content, so many in a row mean that something is down.
+OUTSIDE_CAUSES = PROVIDER_ERRORS | {
+    *(StopReason.TOOL_FAILED, StopReason.IN_DOUBT, StopReason.ITEM_TIMEOUT, StopReason.WORKER_DIED)
+}
 ENDS_THE_RUN = PROVIDER_DOWN | {StopReason.BUDGET}
 
 

@@ -24,6 +24,7 @@ class ItemUsage:
         self._spec = spec
         self.turns = 0
         self.tool_calls = 0
+        self.writes = 0
         self.input_tokens = 0
         self.output_tokens = 0
         self.cost_usd: float | None = 0.0
@@ -57,6 +58,11 @@ class ItemUsage:
             else:
                 each.cost_usd += usage.cost_usd
 
+    def note_writes(self, count: int = 1) -> None:
+        """A write counts from its start. One that has changed nothing is taken back."""
+        for each in (self, *self._callers):
+            each.writes += count
+
     def note_unknown_write(self) -> None:
         for each in (self, *self._callers):
             each.has_unknown_write = True
@@ -70,12 +76,14 @@ class ItemUsage:
         for each in (self, *self._callers):
             each.turns += totals["turns"]
             each.tool_calls += totals["tool_calls"]
+            each.writes += totals["writes"]
 
     def totals(self) -> dict[str, Any]:
         """The matching fields of an `Outcome`."""
         return {
             "turns": self.turns,
             "tool_calls": self.tool_calls,
+            "writes": self.writes,
             "input_tokens": self.input_tokens,
             "output_tokens": self.output_tokens,
             "usage_estimated": self.estimated,

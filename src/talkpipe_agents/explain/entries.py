@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from talkpipe_agents.core.secrets import remember_environment_secrets, remember_secrets_in
 from talkpipe_agents.core.spec import Spec, StepParameters
 from talkpipe_agents.core.text import without_credentials
 from talkpipe_agents.explain.flow import Entry, ExplainedStep, Flow, Stage
@@ -12,20 +11,17 @@ from talkpipe_agents.explain.worst_case import WorstCase, added, of_agent
 from talkpipe_agents.runner.grants import Grants
 from talkpipe_agents.segments.agent import LLMAgent
 from talkpipe_agents.segments.operators import Team
-from talkpipe_agents.tools.shipped import GROUPS, SHIPPED_NAMES
+from talkpipe_agents.tools.shipped import SHIPPED_NAMES
 from talkpipe_agents.tools.sources.granting import patterns_for
 
 _EXPLAINED = StepParameters.those(lambda parameter: parameter.explained)
-_FILE_TOOLS = {*GROUPS["files"], "write_file"}
 
 
 def agent_stage(agent: LLMAgent[Any], inside: Mapping[str, Flow]) -> Stage:
     """`inside` has what each script tool, and each agent or team used as a tool, runs."""
     spec, grants = agent.spec, agent.runner.grants
-    remember_environment_secrets()
-    remember_secrets_in(spec.model_params)
+    agent.runner.remember_secrets()
     tools = _tools(grants, inside)
-    has_folder = spec.root or tools.keys() & _FILE_TOOLS
     reach = {
         "kind": "agent",
         "name": spec.name,
@@ -33,7 +29,7 @@ def agent_stage(agent: LLMAgent[Any], inside: Mapping[str, Flow]) -> Stage:
         "model": spec.model,
         "tools": tools,
         "servers": _servers(grants),
-        "folder": (spec.root or Path()).as_posix() if has_folder else None,
+        "folder": (spec.root or Path()).as_posix() if grants.uses_root else None,
         "hosts": _hosts(spec, "fetch_url" in tools),
         "skills": sorted(grants.skills.folders) if grants.skills else [],
         "skill_folders": sorted(folder.as_posix() for folder in spec.skills),

@@ -42,6 +42,7 @@ class Database:
         self.path = absolute(path)
         self._kind = kind
         self._access = access
+        self.is_writable = True
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
             raise SetupError(
                 f"A {kind.noun} needs SQLite 3.34 or later, and this Python has "
@@ -76,7 +77,8 @@ class Database:
 
     def _open_to_read(self, opening: contextlib.ExitStack) -> None:
         real = Path(os.path.realpath(self.path))
-        if os.access(real, os.W_OK) and os.access(real.parent, os.W_OK):
+        self.is_writable = os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
+        if self.is_writable:
             original = self._connect(opening, real)
             if self._version() < self._kind.latest:
                 original.backup(self._connect(opening, ""))  # "" is a temporary file

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from filelock import Timeout
@@ -13,74 +13,147 @@ from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import listing
 from talkpipe_agents.journal.database import Database
 from talkpipe_agents.journal.encoding import restored
-from talkpipe_agents.journal.versions import step_lock
+from talkpipe_agents.journal.items import HAS_ACTED
+from talkpipe_agents.journal.versions import step_label, step_lock
 
-_UNDECIDED = """
-SELECT calls.id, calls.state, steps.name, items.position, items.question,
-  calls.tool, calls.arguments
+Call = dict[str, Any]
+
+UNDECIDED = ("waiting", "repeat", "in_doubt")
+
+_FIELDS = """
+SELECT calls.id, calls.state, steps.name, items.position, items.question, items.key, calls.tool,
+  calls.arguments, calls.repeats, calls.result,
+  EXISTS (SELECT 1 FROM runs JOIN steps AS ran ON ran.id = runs.step WHERE ran.name = steps.name
+          AND runs.started_at > calls.decided_at AND runs.ended_at IS NOT NULL)
 FROM calls
 JOIN steps ON steps.id = calls.step
 JOIN items ON items.step = calls.step AND items.id = calls.item
-WHERE calls.state IN ('waiting', 'started', 'in_doubt')
-  AND steps.opened_at = (SELECT max(opened_at) FROM steps AS same WHERE same.name = steps.name)
+"""
+# After a change to the step, an item that has only waited is started again, and asks again.
+_OPEN = f"""{_FIELDS}
+WHERE (calls.state IN ('waiting', 'started', 'in_doubt', 'approved')
+       OR (calls.state IN ('denied', 'not_repeated') AND calls.result IS NULL))
+  AND (calls.state <> 'waiting' OR {HAS_ACTED} OR NOT EXISTS (
+    SELECT 1 FROM items AS redone INDEXED BY items_by_digest
+    JOIN steps AS newer ON newer.id = redone.step
+    WHERE redone.digest = items.digest AND (redone.record IS items.record OR items.record IS NULL
+                                            OR redone.key = items.key)
+      AND newer.name = steps.name AND newer.opened_at > steps.opened_at))
 ORDER BY calls.id
 """
 
 
-def undecided(database: Database) -> list[dict[str, Any]]:
-    with database.faults(), contextlib.ExitStack() as held:
-        # A started call is in doubt only if its step is not running.
-        running = set()
-        started = (
-            "SELECT DISTINCT name FROM steps JOIN calls ON step = steps.id WHERE state = 'started'"
-        )
-        for (name,) in database.connection.execute(started).fetchall():
-            try:
-                held.enter_context(step_lock(database, name))
-            except Timeout:
-                running.add(name)
-        rows = database.connection.execute(_UNDECIDED)
-        return [
-            {
-                "id": call,
-                "state": "waiting" if state == "waiting" else "in_doubt",
-                "step": name,
-                "item": position,
-                "tool": tool,
-                "arguments": restored(arguments),
-                "prompt": text_of(json.loads(question)),
-            }
-            for call, state, name, position, question, tool, arguments in rows
-            if not (state == "started" and name in running)
-        ]
+def open_calls(database: Database, tool: str | None = None) -> list[Call]:
+    """Those that wait for a decision, and those whose decision no run has acted on."""
+    with database.faults(), _idle_steps(database) as running:
+        return _open_calls(database, running, tool)
 
 
 def decide(
-    database: Database, approve: Collection[int], deny: Collection[int], approve_all: bool
-) -> tuple[int, int]:
-    """All of the decisions or none. Returns how many calls were approved, and how many denied."""
-    with database.transaction() as connection:
-        states = {call["id"]: call["state"] for call in undecided(database)}
-        if both := set(approve) & set(deny):
+    database: Database,
+    approve: Sequence[range],
+    deny: Sequence[range],
+    undo: Sequence[range],
+    approve_all: bool,
+    tool: str | None,
+) -> tuple[int, int, int]:
+    """All of the decisions or none. Returns how many calls were approved, denied and reopened."""
+    with _idle_steps(database) as running, database.transaction() as connection:
+        calls = {call["id"]: call for call in _open_calls(database, running, tool)}
+        undecided = [number for number, call in calls.items() if call["state"] in UNDECIDED]
+        approved, denied = (
+            _picked(ids, undecided, "waits for a decision") for ids in (approve, deny)
+        )
+        if both := approved & denied:
             raise SetupError(
                 f"Call {listing(sorted(both))} is both approved and denied. Choose one."
             )
-        if unknown := {*approve, *deny} - states.keys():
-            raise SetupError(
-                f"No call with ID {listing(sorted(unknown))} waits for a decision, so nothing was "
-                f"decided. Those that wait are: {listing(states)}."
+        undone = _picked(undo, calls.keys() - undecided, "has a decision that can be taken back")
+        for number in undone:
+            if calls[number]["step"] in running:
+                raise SetupError(
+                    f"Call {number} may be running, as {step_label(calls[number]['step'])} is. "
+                    "Stop that run first."
+                )
+        if approve_all:
+            # A write that may have happened, or may be a repeat, needs a decision of its own.
+            approved |= {n for n in undecided if calls[n]["state"] == "waiting"} - denied
+        for numbers, state, decision in (
+            (approved, "'approved'", "approved"),
+            (denied, "CASE state WHEN 'waiting' THEN 'denied' ELSE 'not_repeated' END", "denied"),
+            (undone, "CASE WHEN wrote THEN 'in_doubt' ELSE 'waiting' END", None),
+        ):
+            connection.executemany(
+                f"UPDATE calls SET state = {state}, decision = ?, decided_at = ? WHERE id = ?",
+                [(decision, decision and time.time(), number) for number in numbers],
             )
-        # Running a write again that may have happened is a decision for each call on its own.
-        in_bulk = (call for call, state in states.items() if approve_all and state == "waiting")
-        decisions = dict.fromkeys([*in_bulk, *approve], "approved")
-        decisions |= {
-            call: "denied" if states[call] == "waiting" else "not_repeated" for call in deny
-        }
-        connection.executemany(
-            "UPDATE calls SET state = ?, decision = ?, decided_at = ? WHERE id = ?",
-            [
-                (state, "denied" if call in deny else state, time.time(), call)
-                for call, state in decisions.items()
-            ],
-        )
-    return len(decisions) - len(set(deny)), len(set(deny))
+    return len(approved), len(denied), len(undone)
+
+
+def _picked(ranges: Iterable[range], choices: Collection[int], condition: str) -> set[int]:
+    """A range takes the calls in it that fit. Each range or single ID must take at least one."""
+    picked: set[int] = set()
+    known = set(choices)
+    for ids in ranges:
+        found = {n for n in (ids if len(ids) < len(known) else known) if n in ids and n in known}
+        if not found:
+            named = f"{ids[0]} to {ids[-1]}" if len(ids) > 1 else ids[0]
+            raise SetupError(
+                f"No call with ID {named} {condition}, so nothing was decided. Those that do "
+                f"are: {listing(sorted(known))}."
+            )
+        picked |= found
+    return picked
+
+
+@contextlib.contextmanager
+def _idle_steps(database: Database) -> Iterator[set[str]]:
+    """Keeps idle the steps that have a call under way or decided. Gives those that are running."""
+    query = (
+        "SELECT DISTINCT name FROM steps JOIN calls ON step = steps.id "
+        "WHERE state IN ('started', 'approved', 'denied', 'not_repeated') AND result IS NULL"
+    )
+    running = set()
+    with contextlib.ExitStack() as held:
+        with database.faults():
+            for (name,) in database.connection.execute(query).fetchall():
+                try:
+                    if database.is_writable:
+                        held.enter_context(step_lock(database, name))
+                except Timeout:
+                    running.add(name)
+        yield running
+
+
+def _open_calls(database: Database, running: set[str], tool: str | None) -> list[Call]:
+    calls = []
+    for row in database.connection.execute(_OPEN).fetchall():
+        # A started call is in doubt only if its step is not running.
+        if (row[1] != "started" or row[2] not in running) and tool in (None, row[6]):
+            calls.append(_as_call(database, row))
+    return calls
+
+
+def _as_call(database: Database, row: Sequence[Any], is_earlier: bool = False) -> Call:
+    number, state, name, position, question, key, tool, arguments, repeats, result, passed = row
+    if state == "waiting" and repeats:
+        state = "repeat"
+    call = {
+        "id": number,
+        "state": {"started": "in_doubt", "not_repeated": "denied"}.get(state, state),
+        "step": name,
+        "item": position,
+        "key": key and json.loads(key),
+        "tool": tool,
+        "arguments": restored(arguments),
+        "prompt": text_of(json.loads(question)),
+    }
+    if is_earlier:
+        said = text_of(json.loads(result).get("content", ()), "\n") if result else None
+        return call | {"state": state, "result": said}
+    if state == "approved":
+        call["passed_over"] = bool(passed)
+    if repeats:
+        earlier = database.connection.execute(f"{_FIELDS} WHERE calls.id = ?", [repeats]).fetchone()
+        call["repeats"] = earlier and _as_call(database, earlier, is_earlier=True)
+    return call

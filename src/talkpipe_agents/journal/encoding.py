@@ -15,7 +15,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from talkpipe_agents.core.data import plain_data
-from talkpipe_agents.core.secrets import known_secrets
+from talkpipe_agents.core.secrets import known_secrets, secrets_hidden_in_data
 from talkpipe_agents.core.text import in_strings
 from talkpipe_agents.journal.attachments import BINARY_KEYS, Attachments
 
@@ -28,8 +28,8 @@ def stored(value: Any, attachments: Attachments | None = None) -> str:
     text = _as_json(value)
     if attachments and _BINARY.search(text):
         text = _as_json(attachments.taken_out(value))
-    if any(secret in text for secret in known_secrets()):
-        swaps = [(secret, _tag(secret)) for secret in known_secrets()]
+    if any(secret in text for secret in secrets_hidden_in_data()):
+        swaps = [(secret, _tag(secret)) for secret in secrets_hidden_in_data()]
         return _as_json(in_strings(json.loads(text), functools.partial(_swapped, swaps)))
     return text
 
@@ -42,6 +42,7 @@ def restored(text: str, fetch: Callable[[str], bytes | None] | None = None) -> A
     )
     if TAG_START not in text:
         return value
+    # Format 1 had tags for all of them.
     swaps = [(_tag(secret), secret) for secret in known_secrets()]
     return in_strings(value, functools.partial(_swapped, swaps))
 

@@ -23,7 +23,9 @@ INSERT INTO items (step, id, run, position, digest, occurrence, question, bound,
                    conversation)
 SELECT old_items.step, old_items.id, old_items.step, position, substr(key, 1, 32),
        CAST(substr(key, 34) AS INTEGER), new_question(prompt), bound, state,
-       new_outcome(outcome, shape), new_conversation(conversation)
+       new_outcome(outcome, shape, (SELECT total(wrote) FROM old_calls
+                                    WHERE step = old_items.step AND item = old_items.id)),
+       new_conversation(conversation)
 FROM old_items JOIN old_steps ON old_steps.id = old_items.step;
 INSERT INTO replies SELECT step, item, turn, new_reply(reply, shape)
 FROM old_replies JOIN old_steps ON old_steps.id = old_replies.step;
@@ -41,7 +43,7 @@ def migrate(connection: sqlite3.Connection, schema: str) -> None:
     attachments = Attachments()
 
     def convert(name: str, change: Any) -> None:
-        def converted(text: str | None, *more: str) -> str | None:
+        def converted(text: str | None, *more: Any) -> str | None:
             return text and stored(change(restored(text), *more), attachments)
 
         connection.create_function(name, -1, converted)
@@ -60,10 +62,10 @@ def migrate(connection: sqlite3.Connection, schema: str) -> None:
         connection.execute(f"DROP TABLE old_{table}")
 
 
-def _outcome(outcome: dict[str, Any], shape: str) -> dict[str, Any]:
+def _outcome(outcome: dict[str, Any], shape: str, writes: float) -> dict[str, Any]:
     results = [_result(result, "finished") for result in outcome["tool_results"]]
     model = json.loads(shape)["model"] if outcome["turns"] else None
-    return {**outcome, "tool_results": results, "answered_by": model}
+    return {**outcome, "tool_results": results, "answered_by": model, "writes": int(writes)}
 
 
 def _reply(reply: dict[str, Any], model: str) -> dict[str, Any]:
@@ -89,6 +91,8 @@ def _result(result: dict[str, Any], state: str) -> dict[str, Any]:
         ]
         return {"replies": [_reply(reply, "") for reply in result["replies"]], "calls": calls}
     text = result.pop("text")
+    if "nested" in result:
+        result["nested"]["writes"] = 0
     is_denied = state == "denied" or text.startswith("Error: Not run: a person denied")
     return {**result, "content": [{"text": text}], "denied": is_denied}
 

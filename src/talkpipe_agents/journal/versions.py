@@ -1,9 +1,10 @@
-"""Finds the version of a step that a run belongs to, and refuses a change that is not safe."""
+"""Finds the version of a step that a run belongs to."""
 
 import hashlib
 import json
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ from talkpipe_agents.journal.database import Database
 Settings = dict[str, Any]
 Fingerprint = dict[str, Any]
 OUTSIDE_TOOLS = "outside tools"
+_REACH = "reach"
+_ROOT_AS_WRITTEN = "root as written"
 _SHOWN = ("source", "model", "temperature")
 
 
@@ -38,34 +41,63 @@ class _Version:
     stored: Fingerprint
     wanted: Fingerprint
     """That of the step now, in the format of the stored one."""
+    is_format_1: bool
+
+    def differences(self) -> list[str]:
+        return [n for n in self.wanted | self.stored if self.wanted.get(n) != self.stored.get(n)]
+
+    def matches(self, *ignored: str) -> bool:
+        return set(self.differences()) <= set(ignored or [_ROOT_AS_WRITTEN])
+
+
+@dataclass(frozen=True)
+class Versions:
+    """The versions of a step, as one run of it sees them."""
+
+    current: int
+    all: tuple[int, ...]
+    same_reach: tuple[int, ...]
+    """Those in which an item was the same question: with this folder, these hosts and deps."""
+    changes: str = ""
+    """What differs from the version that ran last."""
 
 
 def fingerprint_of(settings: Settings) -> Fingerprint:
     """Short values as they are, so that a message can show them; the others as digests."""
     fingerprint = {n: v if n in _SHOWN else digest(v) for n, v in settings.items()}
+    if "root" in settings:
+        fingerprint["root"], fingerprint[_ROOT_AS_WRITTEN] = map(digest, settings["root"])
+    if reach := list(_reach_in(settings)):
+        fingerprint[_REACH] = digest(reach)
     tools = {label: digest(tool) for label, tool in settings.get("tools", {}).items()}
     return fingerprint | {"tools": tools, OUTSIDE_TOOLS: settings.get(OUTSIDE_TOOLS, {})}
 
 
-def version_to_run(database: Database, name: str, settings: Settings) -> int:
+def _reach_in(settings: Any) -> Iterator[Any]:
+    """Also that of the agents inside its tools."""
+    for name in ("root", "allow_hosts", "deps"):
+        if value := settings.get(name):
+            yield name, value[0] if isinstance(value, list) else value
+    tools = settings.get("tools")
+    inside = [tool[2] for tool in tools.values()] if isinstance(tools, dict) else []
+    for inner in filter(
+        None, [*inside, *settings.get("script", ()), *settings.get("team", [()])[-1]]
+    ):
+        yield from _reach_in(inner)
+
+
+def version_to_run(database: Database, name: str, settings: Settings) -> Versions:
     with database.transaction() as connection:
         versions = _versions(database, name, settings)
         for version in () if versions else _versions(database, "", settings):
-            if version.stored == version.wanted and (writes := _writes(database, version.id)):
+            if version.matches() and (writes := _writes(database, version.id)):
                 raise SetupError(
                     f"In {database.path}, a step with these settings but no name made {writes} "
                     f"writes, which {step_label(name)} would repeat. Take the name off again, and "
                     "give other steps a journal of their own; or start over in another file."
                 )
-        for version in versions:
-            if version.stored != version.wanted and (writes := _writes(database, version.id)):
-                raise SetupError(
-                    f"In {database.path}, {step_label(name)} has changed: {_changes(version)}. "
-                    f"Its earlier run made {writes} writes, which starting over would repeat. Undo "
-                    "the change, or give the step a new `name` to start over all the same."
-                )
         values = [json.dumps(fingerprint_of(settings), sort_keys=True), time.time()]
-        if same := next((v.id for v in versions if v.stored == v.wanted), None):
+        if same := next((version.id for version in versions if version.matches()), None):
             connection.execute(
                 "UPDATE steps SET fingerprint = ?, format = 2, opened_at = ? WHERE id = ?",
                 [*values, same],
@@ -80,16 +112,29 @@ def version_to_run(database: Database, name: str, settings: Settings) -> int:
             [name],
         )
     assert same is not None
-    return same
+    return _seen_from(same, versions, fingerprint_of(settings).get(_REACH))
 
 
-def version_to_replay(database: Database, name: str, settings: Settings) -> int:
+def _seen_from(current: int, versions: list[_Version], reach: str | None) -> Versions:
+    # Format 1 did not keep the reach, so it is taken to be the same.
+    alike = (v.id for v in versions if v.is_format_1 or v.stored.get(_REACH) == reach)
+    return Versions(
+        current,
+        tuple({current, *(version.id for version in versions)}),
+        tuple({current, *alike}),
+        _changes(versions[0]) if versions and versions[0].id != current else "",
+    )
+
+
+def version_to_replay(database: Database, name: str, settings: Settings) -> Versions:
     versions = _versions(database, name, settings)
     for version in versions:
         # Replay opens no server, so it cannot know their tools.
         version.wanted[OUTSIDE_TOOLS] = version.stored[OUTSIDE_TOOLS]
-        if version.stored == version.wanted:
-            return version.id
+    # It reads no file either, so a recorded run may be moved along with a relative `root`.
+    moved = (version for version in versions if version.matches("root", _REACH))
+    for version in (*(version for version in versions if version.matches()), *moved):
+        return _seen_from(version.id, versions, version.stored.get(_REACH))
     if not versions:
         names = [
             row[0] or "(unnamed)"
@@ -106,15 +151,11 @@ def version_to_replay(database: Database, name: str, settings: Settings) -> int:
 
 def _versions(database: Database, name: str, settings: Settings) -> list[_Version]:
     query = "SELECT id, fingerprint, format FROM steps WHERE name = ? ORDER BY opened_at DESC"
-    current = fingerprint_of(settings)
-    return [
-        _Version(
-            version,
-            json.loads(text),
-            format_1.fingerprint(settings) if form == 1 else dict(current),
-        )
-        for version, text, form in database.connection.execute(query, [name])
-    ]
+    versions = []
+    for version, text, form in database.connection.execute(query, [name]):
+        wanted = format_1.fingerprint(settings) if form == 1 else fingerprint_of(settings)
+        versions.append(_Version(version, json.loads(text), wanted, form == 1))
+    return versions
 
 
 def _writes(database: Database, version: int) -> int:
@@ -124,9 +165,9 @@ def _writes(database: Database, version: int) -> int:
 
 def _changes(version: _Version) -> str:
     old, new, changes = version.stored, version.wanted, []
-    for part in new | old:
+    for part in version.differences():
         before, after = old.get(part), new.get(part)
-        if before == after:
+        if part in (_REACH, _ROOT_AS_WRITTEN):
             continue
         if isinstance(before, dict) and isinstance(after, dict):
             differing = sorted(

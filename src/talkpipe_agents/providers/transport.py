@@ -81,7 +81,7 @@ class Server:
         self._headers["Content-Type"] = "application/json"
         for name, value in self._headers.items():
             if is_secret_name(name):
-                remember_secret(value)
+                remember_secret(value, name)
             if not value.isprintable():
                 raise SetupError(f"The {name} header has a line break. Check {key_variable}.")
         if self._base.password:

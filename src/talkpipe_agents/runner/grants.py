@@ -57,6 +57,8 @@ class Grants:
         outside = tuple(f"{source.name}{join}" for source in self.sources for join in "._")
         checked = Toolbox(tools, (key for key in spec.bind if not key.startswith(outside)))
         self.tools = list(checked.tools.values())
+        self.uses_root = bool(spec.root or checked.tools.keys() & {*GROUPS["files"]})
+        self.can_write = bool(self.patterns) or not all(tool.read_only for tool in self.tools)
         self.held = held_tools(checked, (n for n in spec.approve if not n.startswith(outside)))
 
 

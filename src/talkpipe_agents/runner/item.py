@@ -8,7 +8,7 @@ from strands.types.tools import ToolSpec
 
 from talkpipe_agents.core.deadline import Deadline
 from talkpipe_agents.core.events import Event
-from talkpipe_agents.core.job import Job, Supervisor
+from talkpipe_agents.core.job import BoundValues, Job, Supervisor
 from talkpipe_agents.core.outcome import ToolResult
 from talkpipe_agents.core.reply import Reply
 from talkpipe_agents.core.spec import Spec
@@ -16,7 +16,6 @@ from talkpipe_agents.core.stops import Stop, StopReason
 from talkpipe_agents.core.usage import ItemUsage
 from talkpipe_agents.runner.logs import notify, with_logging
 from talkpipe_agents.runner.verdicts import Answer, PlannedCall, ToolCalls, Verdict
-from talkpipe_agents.tools.binding import Bound
 from talkpipe_agents.tools.tool import ToolScope
 
 
@@ -31,7 +30,7 @@ class Item:
         self.deadline = Deadline(spec.item_timeout, caller.deadline if caller else None)
         self.scope = scope
         self.scope.notes = list(earlier.notes if earlier else ())
-        self.bound: dict[str, Bound] = {}
+        self.bound: dict[str, BoundValues] = {}
         self.offered: dict[str, ToolSpec] = {}
 
         self.history: list[Messages] = list(earlier.exchanges if earlier else ())
@@ -93,10 +92,16 @@ class Item:
         self.exchange.append({"role": role, "content": [{"text": text}]})
 
     def end(self, ending: BaseException) -> None:
-        """A failure outranks a cap; otherwise the first reason stands."""
-        if self.ending is None or (isinstance(self.ending, Stop) and self.ending.is_cap):
+        """A failure outranks a cap, and a write in doubt any other. Otherwise the first stands."""
+        if self.ending is None or _weight(ending) > _weight(self.ending):
             self.ending = ending
 
     def check_still_wanted(self) -> None:
         if self.deadline.abandoned:
             raise Stop(StopReason.CANCELLED, "The tool call that started this agent is over.")
+
+
+def _weight(ending: BaseException) -> int:
+    if not isinstance(ending, Stop):
+        return 3
+    return 0 if ending.is_cap else 2 if ending.reason == StopReason.IN_DOUBT else 1

@@ -1,11 +1,14 @@
-"""Events as log lines: one bounded line each."""
+"""Events and warnings as log lines: one bounded line each."""
 
 import logging
+from collections import Counter
 
 from talkpipe_agents.core import events
 from talkpipe_agents.core.text import one_line
 
 logger = logging.getLogger("talkpipe_agents")
+
+_SHOWN_OF_EACH_KIND = 3
 
 
 def item_label(position: int, agent: str | None) -> str:
@@ -32,14 +35,42 @@ def log_event(event: events.Event) -> None:
     logger.info("%s: %s", item_label(event.item, event.agent), line)
 
 
+class Warnings:
+    """Logs the first few of each kind, and counts the rest. Works on any thread."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+
+    def add(self, kind: str, message: str) -> None:
+        """`kind` goes on from "N more", as in "items failed (refusal)"."""
+        self._counts[kind] += 1
+        if self._counts[kind] <= _SHOWN_OF_EACH_KIND:
+            logger.warning("%s", message)
+
+    def close(self) -> None:
+        counts, self._counts = self._counts, Counter()
+        for kind, count in counts.items():
+            if count > _SHOWN_OF_EACH_KIND:
+                logger.warning("%s more %s.", f"{count - _SHOWN_OF_EACH_KIND:,}", kind)
+
+
+def guarded(listener: events.Listener, warnings: Warnings) -> events.Listener:
+    """A fault in a watcher must not cost the item, whose tools may have written by now."""
+
+    def listen(event: events.Event) -> None:
+        try:
+            listener(event)
+        except Exception as error:
+            failed = f"on_event failed on a {event.kind} event: {one_line(repr(error))}"
+            warnings.add("calls of on_event failed", failed)
+
+    return listen
+
+
 def with_logging(listeners: tuple[events.Listener, ...]) -> tuple[events.Listener, ...]:
     return (*listeners, log_event) if logger.isEnabledFor(logging.INFO) else listeners
 
 
 def notify(listeners: tuple[events.Listener, ...], event: events.Event) -> None:
     for listener in listeners:
-        try:
-            listener(event)
-        except Exception as error:
-            # A fault in a watcher must not cost the item, whose tools may have written by now.
-            logger.warning("on_event failed on a %s event: %s", event.kind, one_line(repr(error)))
+        listener(event)

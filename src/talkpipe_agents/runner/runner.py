@@ -73,9 +73,13 @@ class Runner:
             return await self._prepare(outside_tools)
         return await self._own_tools_only.get().get()
 
+    def remember_secrets(self) -> None:
+        remember_environment_secrets()
+        remember_secrets_in(self.spec.model_params)
+
     def value_of(self, text: str) -> Any:
         """An answer's value, from its text."""
-        return self.grants.output.read(text) if self.grants.output else text
+        return self.grants.output.read(text, was_accepted=True) if self.grants.output else text
 
     async def _prepare(self, outside_tools: list[Tool]) -> _Ready:
         spec, grants, model = self.spec, self.grants, self.model
@@ -132,7 +136,7 @@ class LocalExecutor:
                 )
             )
         outcome = outcome_of(item, time.perf_counter() - started)
-        if job.conversation is not None and not outcome.failed:
+        if job.conversation is not None and job.conversation.keeps(outcome):
             job.conversation.exchanges = [*item.history, item.exchange]
             job.conversation.notes = item.scope.notes
         return outcome
@@ -151,8 +155,7 @@ class LocalExecutor:
 
     async def _open(self) -> _Ready:
         grants = self._runner.grants
-        remember_environment_secrets()
-        remember_secrets_in(self._runner.spec.model_params)
+        self._runner.remember_secrets()
         async with contextlib.AsyncExitStack() as opening:
             offers = [(s, await opening.enter_async_context(s.opened())) for s in grants.sources]
             ready = await self._runner.ready(granted(offers, grants.patterns))

@@ -10,16 +10,16 @@ from talkpipe_agents.core import events
 from talkpipe_agents.core.content import Content, text_of
 from talkpipe_agents.core.errors import AgentError, ToolError
 from talkpipe_agents.core.outcome import ToolResult
-from talkpipe_agents.core.recording import CallRecord
-from talkpipe_agents.core.secrets import scrub
-from talkpipe_agents.core.stops import Stop
+from talkpipe_agents.core.recording import CallRecord, Recording
+from talkpipe_agents.core.secrets import ANY_PLACEHOLDER, PLACEHOLDER, scrub_data
+from talkpipe_agents.core.stops import Stop, StopReason
 from talkpipe_agents.core.text import as_text, describe, listing, one_line
 from talkpipe_agents.core.usage import ItemUsage
 from talkpipe_agents.runner import permission
-from talkpipe_agents.runner.execution import execute
+from talkpipe_agents.runner.execution import Broke, execute
 from talkpipe_agents.runner.item import Item
 from talkpipe_agents.runner.verdicts import PlannedCall
-from talkpipe_agents.tools.tool import Arguments, BadArguments, NoReply, Tool
+from talkpipe_agents.tools.tool import Arguments, BadArguments, Tool
 from talkpipe_agents.tools.toolbox import Toolbox
 
 Status = Literal["success", "error"]
@@ -65,30 +65,25 @@ class ToolGate:
         item.emit(events.ToolCalled, planned.name, planned.arguments)
         started, nested = time.perf_counter(), ItemUsage(None, item.usage)
         status: Status = "error"
+        broke, planned.ran = None, False
         try:
             content, status = await self._checked_call(item, planned, nested), "success"
         except ToolError as error:
             content = [{"text": f"Error: {as_text(str(error))}"}]
+        except Broke as error:
+            content, broke = [{"text": f"Error: {error}"}], str(error.kind)
         except Exception as ending:
             item.end(ending)
             content = [{"text": "Error: the item ended before this call gave a result."}]
-            record = planned.record = None
+            planned.record = None
         fields = _fitted(item, status, content)
-        fields["seconds"] = time.perf_counter() - started
+        fields.update(seconds=time.perf_counter() - started, ran=planned.ran, broke=broke)
         if record and record.state == "denied":
             fields["denied"] = True
         result = _add_result(item, planned, fields)
         item.emit(events.ToolFinished, result)
-        if record and item.job.recording:
-            record.result = fields
-            if nested.turns or planned.retries:
-                calls = nested.tool_calls + planned.retries
-                record.result["nested"] = nested.totals() | {"tool_calls": calls}
-            if item.spec.hooks:
-                record.result[BEFORE_HOOKS] = True
-            if record.state not in ("denied", "not_repeated"):
-                record.state = "finished"
-            await _note_result(item, record)
+        if (record := planned.record) and record.state != "in_doubt":
+            await _finish(item, planned, record, fields, nested)
         if item.was_cancelled:
             raise asyncio.CancelledError
         return result
@@ -121,24 +116,25 @@ class ToolGate:
         was_held = record.state in ("waiting", "approved")
         tool, whole, arguments = self._checked(item, planned, record)
         if was_held and (record.tool, record.arguments) != (tool.name, whole):
-            record.state = None  # this is not the call that a person was shown
+            # This is not the call that a person was shown.
+            record.state, record.was_approved, record.repeats = None, False, None
             await permission.note(item, record)
         record.tool, record.arguments = tool.name, whole
-        if (was_held or tool.name in self._held) and tool.name not in item.barred:
-            await permission.get_approval(item, record)
+        if not tool.read_only and ANY_PLACEHOLDER.search(as_text(planned.arguments)):
+            raise ToolError(
+                f"{tool.name} was not run: its arguments hold {PLACEHOLDER}, which stands for a "
+                "hidden credential and would overwrite it. Leave that part out, or say so."
+            )
+        if tool.name not in item.barred:
+            await permission.hold_if_repeated(item, tool, record)
+            if was_held or tool.name in self._held:
+                await permission.get_approval(item, record)
         if len(item.planned) > _MOST_AT_ONCE:
             item.slots = item.slots or asyncio.Semaphore(_MOST_AT_ONCE)
         async with item.slots or contextlib.nullcontext():
             inner = await permission.begin(item, tool, record)
-            try:
-                return await execute(item, tool, arguments, nested, inner)
-            except (Stop, asyncio.CancelledError):
-                await permission.pause(item, record, inner)
-                raise
-            except NoReply as error:
-                if tool.read_only:
-                    raise
-                raise await permission.unknown_result(item, record, str(error)) from None
+            planned.ran = True
+            return await _run(item, tool, record, arguments, nested, inner)
 
     def _checked(
         self, item: Item, planned: PlannedCall, record: CallRecord
@@ -165,6 +161,54 @@ class ToolGate:
         return ToolError(f"{tool.name} was not run: {problem}. Call it again with {hint}")
 
 
+async def _run(
+    item: Item,
+    tool: Tool,
+    record: CallRecord,
+    arguments: Arguments,
+    nested: ItemUsage,
+    inner: Recording | None,
+) -> Content:
+    """Runs the tool, and settles whether it wrote."""
+    # An agent writes only through its own tools, which count themselves.
+    writes_itself = not (tool.read_only or tool.is_agent)
+    item.usage.note_writes(writes_itself)
+    try:
+        content = await execute(item, tool, arguments, nested, inner)
+        record.wrote = writes_itself or bool(nested.writes)
+        return content
+    except (Stop, asyncio.CancelledError) as stop:
+        has_failed = isinstance(stop, Stop) and stop.reason == StopReason.TOOL_FAILED
+        await permission.pause(item, record, inner, has_failed)
+        if record.state == "started" and (writes_itself or nested.writes):
+            doubt = await permission.in_doubt(item, record, f"{tool.name} was cut off.")
+            if isinstance(stop, asyncio.CancelledError):
+                item.end(doubt)
+        raise
+    except (ToolError, Broke) as error:
+        record.wrote = isinstance(error, Broke) and error.may_have_written
+        if record.wrote:
+            item.end(await permission.in_doubt(item, record, str(error)))
+        raise
+    finally:
+        if writes_itself and (nested.writes or not record.wrote):
+            item.usage.note_writes(-1)
+
+
+async def _finish(
+    item: Item, planned: PlannedCall, record: CallRecord, fields: dict[str, Any], nested: ItemUsage
+) -> None:
+    record.result = fields
+    if nested.turns or planned.retries:
+        calls = nested.tool_calls + planned.retries
+        record.result["nested"] = nested.totals() | {"tool_calls": calls}
+    if item.spec.hooks:
+        record.result[BEFORE_HOOKS] = True
+    if record.state not in ("denied", "not_repeated"):
+        record.state = "finished"
+    await _note_result(item, record)
+
+
 def _is_over(record: CallRecord, tool: Tool | None) -> bool:
     if not record.result or record.state == "paused":
         return False
@@ -176,6 +220,8 @@ def _played_back(item: Item, planned: PlannedCall, record: CallRecord) -> ToolRe
     fields.pop(BEFORE_HOOKS, None)
     if nested := fields.pop("nested", None):
         item.usage.add(nested)
+    if record.wrote and not (nested and nested["writes"]):
+        item.usage.note_writes()
     if record.state == "not_repeated":
         item.barred.add(record.tool)
     return _add_result(item, planned, fields)
@@ -196,7 +242,7 @@ async def _note_result(item: Item, record: CallRecord) -> None:
 
 def _fitted(item: Item, status: Status, content: Content) -> dict[str, Any]:
     """A result as the model may see it: with no secret or blank block, and within the limit."""
-    blocks: Content = [{"text": scrub(b["text"])} for b in content if b["text"].strip()]
+    blocks: Content = [{"text": scrub_data(b["text"])} for b in content if b["text"].strip()]
     blocks = blocks or [{"text": "(empty result)"}]
     text, limit = text_of(blocks, "\n"), item.spec.max_tool_result_chars
     if is_clipped := 0 < limit < len(text):

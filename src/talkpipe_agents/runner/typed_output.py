@@ -8,25 +8,31 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError, validators
+import jsonschema_rs
 from pydantic import BaseModel, PydanticUserError, ValidationError
 from strands.types.tools import ToolSpec
 
 from talkpipe_agents.core.config_files import load_mapping
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import as_text, describe, listing, one_line
+from talkpipe_agents.tools.checks import deep_union_guard, schema_checker, validator_for
 from talkpipe_agents.tools.registry import import_named
 from talkpipe_agents.tools.schemas import (
     decode_quoted,
     inline_references,
     parse_json,
     problems_of,
-    schema_checker,
     without_null,
 )
 from talkpipe_agents.tools.tool import LEGAL_NAME, BadArguments
 
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.S | re.I)
+# Any other word around the JSON may take it back: "an answer would look like", "if", "but".
+_INTRODUCING_WORDS = frozenset(
+    """a an and answer anything are as below certainly classification course data else extracted
+    final following follows for format go here hope helps in information is it json my object of ok
+    okay output requested response result s schema sure that the this you your""".split()  # noqa: SIM905
+)
 # With any of these, the schema itself says what becomes of other keys.
 _OPENING_KEYWORDS = {"additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "if"}
 _SHAPING_KEYWORDS = {"type", "properties", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
@@ -45,6 +51,7 @@ class TypedOutput:
                 raise SetupError(
                     f"output_format has no JSON Schema: {one_line(error.message)}"
                 ) from None
+            self._guard = deep_union_guard(schema)
         elif isinstance(given, str | Path | Mapping):
             schema = _checked_schema(load_mapping(given, "output_format")[0])
             self._check = schema_checker(schema)
@@ -78,10 +85,19 @@ class TypedOutput:
         shape = f"a JSON object that has the keys {keys}" if "properties" in self.schema else "JSON"
         return f"Reply with nothing but your answer as {shape}."
 
-    def read(self, text: str) -> Any:
-        """The validated value, or `BadArguments` with the reason."""
+    def read(self, text: str, was_accepted: bool = False) -> Any:
+        """The validated value, or `BadArguments` with the reason.
+
+        The words around an answer that `was_accepted` before are not judged again.
+        """
         # Asked for one of some words, a model seldom puts it in quotes.
-        value = text.strip() if text.strip() in self.schema.get("enum", ()) else _json_in(text)
+        value: Any = text.strip()
+        if value not in self.schema.get("enum", ()):
+            value, around = _json_in(text)
+            if around and not (was_accepted or _only_introduces(around, self._name)):
+                raise BadArguments([((), "it has other words besides the JSON")])
+        if self._model:
+            self._guard(value)
         if value == self.schema:
             raise BadArguments([((), "that is the schema, not an answer")])
         if isinstance(value, dict):
@@ -140,8 +156,12 @@ def _misnamed(value: Any, schema: Any, path: tuple[Any, ...]) -> Iterator[tuple[
                 yield (*path, key), f'the key is spelt "{unset[near[0]]}"'
 
 
-def _json_in(text: str) -> Any:
-    """The whole text, its one fenced block, or the one object between words."""
+def _only_introduces(words: str, title: str) -> bool:
+    return set(re.findall(r"\w+", words.casefold())) <= _INTRODUCING_WORDS | {title.casefold()}
+
+
+def _json_in(text: str) -> tuple[Any, str]:
+    """The whole text, its one fenced block or its one object; and the text around that."""
     fenced = _FENCED.findall(text)
     candidates = [text, *(fenced if len(fenced) == 1 else ())]
     before, brace, rest = text.partition("{")
@@ -149,7 +169,7 @@ def _json_in(text: str) -> Any:
         candidates.append(brace + rest[: rest.rfind("}") + 1])
     for candidate in candidates:
         try:
-            return parse_json(candidate)
+            return parse_json(candidate), text.replace(candidate, " ", 1).strip()
         except ValueError as error:
             reason = f"its JSON is broken ({error})" if brace else "it is not JSON"
     raise BadArguments([((), reason)])
@@ -163,10 +183,11 @@ def _checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
         )
     inline_references(schema)  # refuses deep nesting before the slower check meets it
     try:
-        validators.validator_for(schema, Draft202012Validator).check_schema(schema)
-    except SchemaError as error:
+        validator_for(schema)
+    except jsonschema_rs.ValidationError as error:
+        place = ".".join(map(str, ["$", *error.instance_path]))
         raise SetupError(
-            f"output_format is no valid JSON Schema at {error.json_path}: "
+            f"output_format is no valid JSON Schema at {one_line(place)}: "
             f"{one_line(error.message)}."
         ) from None
     return {"type": "object", **schema} if "properties" in schema else schema

@@ -25,6 +25,7 @@ class PlannedCall:
     record: CallRecord | None = None
     """None for a call that leaves no trace: one past the cap, or of the answer tool."""
     result: ToolResult | None = None
+    ran: bool = False
     retries: int = 0
     """The further tries that hooks have asked for."""
 

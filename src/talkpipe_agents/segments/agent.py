@@ -7,7 +7,7 @@ from typing import Any
 from talkpipe import register_segment
 from talkpipe.pipe.core import RuntimeComponent
 
-from talkpipe_agents.batch.fields import content_of, required
+from talkpipe_agents.batch.fields import content_of, key_of, required
 from talkpipe_agents.batch.settings import agent_spec
 from talkpipe_agents.batch.step import Step
 from talkpipe_agents.core.errors import missing_extra
@@ -46,6 +46,7 @@ class LLMAgent(BoundedStep, Composable[Deps]):
         self._runner = self._runner or Runner(self.spec, scripts.tools_of(runtime))
         self.step.lasting = scripts.lasting(runtime, self.step.lasting)
         if journal := self.spec.journal:
+            scripts.refuse_journal_when_served(bool(self.spec.key))
             scripts.claim_journal(scripts.journals_of(runtime), journal, self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -56,8 +57,7 @@ class LLMAgent(BoundedStep, Composable[Deps]):
         return self.spec.system_prompt or ""
 
     def only_reads(self) -> bool:
-        grants = self.runner.grants
-        return not (self.links or grants.patterns) and all(tool.read_only for tool in grants.tools)
+        return not (self.links or self.runner.grants.can_write)
 
     def answer_settings(self) -> Any:
         return answer_settings(self.spec, self.runner.grants)
@@ -67,6 +67,8 @@ class LLMAgent(BoundedStep, Composable[Deps]):
             content_of(subject),
             bound={key: required(item, field) for key, field in self.spec.bind.items()},
             conversation=self._conversation,
+            record=item,
+            key=key_of(item, self.spec.key),
         )
 
     def _new_executor(self) -> tuple[Executor, Runner]:

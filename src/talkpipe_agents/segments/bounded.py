@@ -35,7 +35,8 @@ class BoundedStep(BaseSegment):
         """One item to one `Outcome`. Only a bad item, or a fault that ends a run, is raised."""
         refuse_to_block_the_loop()
         job = self._job(item)
-        outcome = wait_for(self.step.one(job))
+        with self.step.watching_single_item(job):
+            outcome = wait_for(self.step.one(job))
         self._forward(item, job, outcome)
         return outcome
 
@@ -102,7 +103,8 @@ class BoundedStep(BaseSegment):
         return self.step.job(item, self.caller())
 
     async def _arun(self, item: Any, job: Job) -> Outcome:
-        outcome = await hand_over(self.step.one(job))
+        with self.step.watching_single_item(job):
+            outcome = await hand_over(self.step.one(job))
         if self.links:
             await asyncio.to_thread(self._forward, item, job, outcome)
         return outcome

@@ -44,6 +44,7 @@ class Assignment:
     outcomes: list[Outcome] = field(default_factory=list)
     claims: list[Callable[[], None]] | None = None
     """Those of the team's job."""
+    on_limit: str | None = None
 
 
 class Members:
@@ -98,6 +99,7 @@ class Members:
         )
         job.position, job.caller, job.member = work.position, work.caller, work.member
         job.instructions, job.answers, job.claims = work.instructions, work.answers, work.claims
+        job.team_on_limit = work.on_limit
         outcome = step.last_result = await self._runs[id(segment)].process(job)
         work.outcomes.append(outcome)
         if outcome.failed:

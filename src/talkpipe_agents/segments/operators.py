@@ -186,7 +186,7 @@ class Team(BoundedStep, Composable[Deps]):
         self.deps = deps if any(each is not None for each in deps) else None  # type: ignore[assignment]
         self.step = Step(
             spec,
-            lambda item, subject: Job([], payload=(item, subject)),
+            lambda item, subject: Job([], record=item, subject=subject),
             lambda: (TeamExecutor(spec, team, self.members), None),
             kind="agentTeam",
         )

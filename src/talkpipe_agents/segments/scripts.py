@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import traceback
 import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,6 +16,8 @@ from talkpipe_agents.core.job import Caller, current_caller
 from talkpipe_agents.tools.tool import Tool
 
 T = TypeVar("T")
+
+_SERVER = "talkpipe.app.chatterlang_serve"
 
 
 class ScriptCompileError(SetupError, CompileError):
@@ -67,6 +70,18 @@ def claim_journal(claims: JournalClaims, journal: Path, name: str | None) -> Non
     names.append(name)
     if len(names) > 1 and (None in names or names.count(name) > 1):
         raise SetupError(f"Two steps share the journal {journal}. Give each its own `name`.")
+
+
+def refuse_journal_when_served(has_key: bool) -> None:
+    """Each request is a run of its own, so only a key can tell a new one from one sent again."""
+    callers = (frame.f_globals for frame, _ in traceback.walk_stack(None))
+    # Started with `python -m`, a module has its own name only in its spec.
+    names = (getattr(module.get("__spec__"), "name", None) for module in callers)
+    if not has_key and _SERVER in names:
+        raise SetupError(
+            "Under chatterlang_serve, a journal needs `key`: the field that identifies a request. "
+            "Set it, or leave `journal` out."
+        )
 
 
 def may_name_script_tool(references: Iterable[Any]) -> bool:

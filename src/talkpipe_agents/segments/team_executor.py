@@ -95,7 +95,8 @@ class TeamExecutor:
         answers: dict[str, Any] = dict.fromkeys(self._members)
         failures: dict[str, Stop] = {}
         instructions = "\n".join(filter(None, [job.instructions, self._team.shared_prompt]))
-        record, subject = job.payload
+        record, subject = job.record, job.subject
+        on_limit = self._spec.on_limit or job.team_on_limit or (self._spec.set_as and "fail")
 
         so_far = dict(job.answers or {})
 
@@ -110,6 +111,7 @@ class TeamExecutor:
                 dict(so_far),
                 outcomes,
                 job.claims,
+                on_limit,
             )
             try:
                 answers[name] = await self._running.answer(self._members[name], work)

@@ -9,14 +9,13 @@ from pydantic_core import to_jsonable_python
 
 from talkpipe_agents.core.data import plain_data
 from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.job import BoundValues
 from talkpipe_agents.core.stops import Stop, StopReason
 from talkpipe_agents.core.text import one_line, unknown_name
 from talkpipe_agents.tools.schemas import Schema, decode_quoted, json_types, without_null
 from talkpipe_agents.tools.tool import Arguments, BadArguments, Tool
 
 Path = tuple[str, ...]
-Bound = dict[Path, Any]
-"""One item's values for one tool."""
 
 _FROM_TEXT: dict[str, TypeAdapter[Any]] = {
     "integer": TypeAdapter(int),
@@ -47,7 +46,7 @@ class Binding:
         self._places[path] = key, part
         self.schema = _without(self.schema, path)
 
-    def values_of(self, by_key: Mapping[str, Any]) -> Bound:
+    def values_of(self, by_key: Mapping[str, Any]) -> BoundValues:
         """They are checked here, before any model call."""
         bound = {path: _fitted(by_key[key], part) for path, (key, part) in self._places.items()}
         try:
@@ -61,7 +60,7 @@ class Binding:
         return bound
 
 
-def with_bound(arguments: Arguments, bound: Bound) -> Arguments:
+def with_bound(arguments: Arguments, bound: BoundValues) -> Arguments:
     """A copy with the item's values in it. A model that gives one itself is refused."""
     whole = dict(arguments)
     for path, value in bound.items():

@@ -14,7 +14,8 @@ from pydantic_core import to_json
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import one_line
 from talkpipe_agents.core.threads import in_thread
-from talkpipe_agents.tools.schemas import closed, inline_references, problems_of, schema_checker
+from talkpipe_agents.tools.checks import deep_union_guard, schema_checker
+from talkpipe_agents.tools.schemas import closed, inline_references, problems_of
 from talkpipe_agents.tools.tool import Arguments, Tool, ToolScope
 
 T = TypeVar("T")
@@ -49,14 +50,17 @@ def function_tool(
             fields[f"p_{parameter.name}"] = _field(parameter, hint, documented.get(parameter.name))
     try:
         model = create_model(name, **fields)
-        schema = inline_references(model.model_json_schema())
+        schema = inline_references(declared := model.model_json_schema())
     except PydanticUserError as error:
         raise SetupError(
             f"Tool '{name}' has a parameter that a model cannot fill in: "
             f"{one_line(error.message.split('. ')[0])}. Use JSON-like types, or pass it in `deps`."
         ) from None
 
+    guard = deep_union_guard(declared)
+
     def check(arguments: Arguments) -> Arguments:
+        guard(arguments)
         try:
             valid = model.model_validate_json(to_json(arguments), strict=True, extra="forbid")
         except ValidationError as error:

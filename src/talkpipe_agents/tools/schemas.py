@@ -1,19 +1,12 @@
-"""JSON Schemas: making them plain enough for any model, and checking values against them."""
+"""JSON Schemas: making them plain enough for any model."""
 
-import functools
 import json
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any
 from urllib.parse import unquote
 
-from jsonschema import Draft202012Validator, FormatChecker, validators
-from jsonschema import ValidationError as SchemaViolation
 from pydantic import ValidationError
 from pydantic_core import from_json
-from referencing import Registry
 
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.text import listing, one_line
@@ -132,42 +125,6 @@ def decode_quoted(arguments: Schema, schema: Schema) -> Schema:
             value = int(value)
         decoded[name] = value
     return decoded
-
-
-def schema_checker(schema: Schema) -> Callable[[Any], Any]:
-    """A check that returns its value, or raises `BadArguments`. It never fetches a `$ref`."""
-    return _Checker(schema)
-
-
-@dataclass(frozen=True)
-class _Checker:
-    """Built on first use, as a catalogue may have a thousand; and it pickles as its schema."""
-
-    schema: Schema
-
-    @functools.cached_property
-    def _validator(self) -> Any:
-        kind = _with_decimal_multiples(validators.validator_for(self.schema, Draft202012Validator))
-        return kind(self.schema, registry=Registry(), format_checker=FormatChecker())
-
-    def __call__(self, value: Any) -> Any:
-        if errors := list(self._validator.iter_errors(value)):
-            raise BadArguments([(tuple(e.absolute_path), one_line(e.message)) for e in errors])
-        return value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Checker, (self.schema,)
-
-
-@functools.cache
-def _with_decimal_multiples(kind: Any) -> Any:
-    """In binary floating point, 19.99 is no multiple of 0.01."""
-
-    def multiple_of(validator: Any, step: float, value: Any, _: Any) -> Iterator[SchemaViolation]:
-        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
-            yield SchemaViolation(f"{value} is not a multiple of {step}")
-
-    return validators.extend(kind, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]
 
 
 def closed(schema: Schema) -> Schema:

@@ -8,10 +8,11 @@ from strands.middleware import ToolResultEvent
 from strands.types.tools import AgentTool
 
 from talkpipe_agents.core.content import text_of
-from talkpipe_agents.core.errors import ToolError
+from talkpipe_agents.core.errors import SetupError, ToolError
 from talkpipe_agents.core.text import as_text
-from talkpipe_agents.tools.schemas import closed, inline_references, schema_checker
-from talkpipe_agents.tools.tool import Arguments, Blocks, Tool, ToolScope
+from talkpipe_agents.tools.checks import schema_checker
+from talkpipe_agents.tools.schemas import closed, inline_references
+from talkpipe_agents.tools.tool import REFUSALS, Arguments, Blocks, NoReply, Tool, ToolScope
 
 
 def strands_tool(tool: AgentTool, **traits: Any) -> Tool:
@@ -26,9 +27,13 @@ def strands_tool(tool: AgentTool, **traits: Any) -> Tool:
             {"agent": scope.agent},
         ):
             last = event
+        # Strands turns a tool's exception into a result, which would hide that it broke.
+        error = last.exception if isinstance(last, ToolResultEvent) else None
+        if error and (isinstance(error, SetupError) or not isinstance(error, REFUSALS)):
+            raise error
         result = last.tool_result if isinstance(last, ToolResultEvent) else last
         if not isinstance(result, Mapping) or "content" not in result:
-            raise ToolError("The tool gave no result.")
+            raise NoReply("The tool gave no result.")
         return result_content(result)
 
     description = spec.get("description") or tool.tool_name

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from talkpipe_agents.core.errors import SetupError, ToolError
+from talkpipe_agents.core.errors import AgentError, SetupError, ToolError
 from talkpipe_agents.core.holds import Holds
 from talkpipe_agents.core.text import one_line
 
@@ -53,8 +53,12 @@ class Blocks(list["ContentBlock"]):
     """A tool's result that is content already, and not a value to be written as JSON."""
 
 
-class NoReply(ToolError):
-    """The call was sent but no reply came, so a write may or may not have happened."""
+class NoReply(AgentError):
+    """The call was sent but no usable reply came, so a write may or may not have happened."""
+
+
+# With one of these, a tool says no. With any other exception, it has broken.
+REFUSALS = (ToolError, ValueError, LookupError, FileNotFoundError)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,8 +6,9 @@ from typing import Any
 from strands.types.tools import ToolSpec
 
 from talkpipe_agents.core.errors import SetupError
+from talkpipe_agents.core.job import BoundValues
 from talkpipe_agents.core.text import unknown_name
-from talkpipe_agents.tools.binding import Binding, Bound, with_bound
+from talkpipe_agents.tools.binding import Binding, with_bound
 from talkpipe_agents.tools.schemas import decode_quoted, signature_hint
 from talkpipe_agents.tools.tool import Arguments, Tool
 
@@ -37,11 +38,11 @@ class Toolbox:
         granted = (tool.label for tool in self.tools.values())
         raise SetupError(f"In {where}: {unknown_name('granted tool', label, granted)}")
 
-    def bound_arguments(self, values: Mapping[str, Any]) -> dict[str, Bound]:
+    def bound_arguments(self, values: Mapping[str, Any]) -> dict[str, BoundValues]:
         return {name: binding.values_of(values) for name, binding in self._bindings.items()}
 
     def checked(
-        self, tool: Tool, arguments: Arguments, bound: Bound
+        self, tool: Tool, arguments: Arguments, bound: BoundValues
     ) -> tuple[Arguments, Arguments]:
         """The whole call as JSON, and as the tool takes it. Raises `BadArguments`."""
         whole = with_bound(decode_quoted(arguments, tool.schema), bound)

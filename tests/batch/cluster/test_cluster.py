@@ -14,15 +14,18 @@ import pytest
 from model_server import Say, call
 from pydantic import BaseModel
 from strands.hooks import AfterToolCallEvent
+from support import drain
 from talkpipe import register_segment, segment
 
 from talkpipe_agents import (
     ApprovalError,
+    ItemError,
     LLMAgent,
     SetupError,
     make_script_tool,
     register_agent_tool,
 )
+from talkpipe_agents.core import secrets
 
 pytestmark = [pytest.mark.ray, pytest.mark.timeout(300)]
 
@@ -234,3 +237,19 @@ def test_ctrl_c_during_a_journalled_write_ends_the_program_in_order(agent):
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "in order\n" and "KeyboardInterrupt" in done.stderr
+
+
+def test_workers_hide_what_the_driver_hides_and_keep_its_rules(agent, monkeypatch):
+    def leak(text: str):
+        if text == "1":
+            raise TimeoutError
+        return "the token is ghp_Zx81kQ02mmPq77aaLL90"
+
+    # It is in no variable of the workers, as they start after the driver has learnt it.
+    monkeypatch.setenv("GITHUB_TOKEN", "ghp_Zx81kQ02mmPq77aaLL90")
+    secrets.remember_environment_secrets()
+    monkeypatch.delenv("GITHUB_TOKEN")
+    step = agent(tools=[leak], field="n", key="n", set_as="a", on_error="keep", journal="run.db")
+    rows, error = drain(step({"n": n} for n in "010"), ItemError)
+    assert [row["a"] for row in rows] == ["the token is [secret]", None, "the token is [secret]"]
+    assert "in doubt for item 2" in str(error)

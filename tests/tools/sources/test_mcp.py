@@ -1,6 +1,7 @@
 """MCP servers as tools, against a server built with the official SDK."""
 
 import asyncio
+import contextlib
 import json
 import logging
 import os
@@ -18,8 +19,9 @@ from pathlib import Path
 import mcp_shop
 import pytest
 import uvicorn
+from model_server import call
 
-from talkpipe_agents import LLMAgent, SetupError
+from talkpipe_agents import ItemError, LLMAgent, SetupError
 from talkpipe_agents.core import loop
 from talkpipe_agents.tools.sources.mcp import McpServer, mcp_sources
 from talkpipe_agents.tools.sources.mcp.credentials import credentials_in
@@ -68,8 +70,9 @@ def texts(model):
     return [result.text for result in model.tool_results]
 
 
-def assert_quiet(caplog):
-    assert [r.getMessage() for r in caplog.records if r.exc_info or r.levelno > logging.INFO] == []
+def assert_quiet(caplog, but=None):
+    said = [r.getMessage() for r in caplog.records if r.exc_info or r.levelno > logging.INFO]
+    assert [line for line in said if not (but and but in line)] == []
 
 
 @pytest.fixture
@@ -154,23 +157,45 @@ def test_a_stubborn_wrapped_server_times_out_and_ends_with_an_early_close(
 ):
     clock.advance_when(lambda: recorded("stalled"), 61)
     scripted_model.call("shop_stall").say("first")
-    stream = iter(agent(wrapped("--stubborn"))(["a", "b"]))
+    stream = iter(agent(wrapped("--stubborn"), on_tool_error="continue")(["a", "b"]))
     assert next(stream) == "first"
     assert "timed out" in texts(scripted_model)[0] and running()
     stream.close()
     assert not running()
-    assert_quiet(caplog)
+    assert_quiet(caplog, but="shop_stall broke")
 
 
 @posix_only
-def test_a_server_that_dies_in_a_write_is_not_asked_again(scripted_model, caplog):
-    scripted_model.call("shop_refund", number=13).call("shop_get_order", number=1).say("ok")
-    agent(shop(), tools=["shop.*"]).run("q")
-    lost, later = texts(scripted_model)
-    assert "was lost" in lost and "may or may not" in lost
-    assert later == "Error: Not run: MCP server 'shop' has stopped."
-    assert recorded("refunds") == [13] and len(recorded("pids")) == 1
-    assert_quiet(caplog)
+def test_a_server_that_dies_in_a_write_is_started_again_and_the_write_is_in_doubt(server):
+    server.respond = refund_the_question
+    step = refunder(shop())
+    rows = []
+    with pytest.raises(ItemError, match="A write is in doubt for item 13"):
+        rows.extend(step({"n": n} for n in range(1, 41)))
+    assert {row["n"] for row in rows if row["run"]["stop_reason"] != "end_turn"} == {13}
+    assert recorded("refunds") == list(range(1, 41)) and len(recorded("pids")) == 2
+
+
+@posix_only
+def test_a_server_that_keeps_dying_ends_the_run_and_nothing_passes_for_done(server):
+    server.respond = refund_the_question
+    rows = []
+    with pytest.raises(ItemError, match="20 items in a row"):
+        rows.extend(refunder(shop())({"n": 13} for _ in range(500)))
+    reasons = [row["run"]["stop_reason"] for row in rows]
+    assert reasons == ["in_doubt"] * 4 + ["tool_failed"] * 19
+    assert len(recorded("pids")) == len(recorded("refunds")) == 4
+
+
+def refund_the_question(seen):
+    return "Refunded." if seen.results else call("shop_refund", number=int(seen.questions[0]))
+
+
+def refunder(settings):
+    return LLMAgent(
+        "m", "ollama", mcp={"mcpServers": {"shop": settings}}, tools=["shop.refund"],
+        field="n", set_as="answer", record_as="run", on_error="keep",
+    )  # fmt: skip
 
 
 @posix_only
@@ -255,9 +280,9 @@ def test_a_remote_server_gets_its_headers_and_no_log_does(
     settings = {
         "type": transport,
         "url": remote(transport) + "?who=only-in-the-url",
-        "headers": {"X-Shop": "only-in-a-header"},
+        "headers": {"X-Shop-Token": "only-in-a-header-of-ours"},
     }
-    scripted_model.call("shop_get_header", name="x-shop").call("shop_stall")
+    scripted_model.call("shop_get_header", name="x-shop-token").call("shop_stall")
     scripted_model.call("shop_get_header", name="x-other").say("ok")
     agent(settings).run("q")
     header, stalled, later = texts(scripted_model)
@@ -267,13 +292,16 @@ def test_a_remote_server_gets_its_headers_and_no_log_does(
     assert [line for line in logged if "only-in" in line] == []
 
 
-@pytest.mark.parametrize("fault", ["drop", 504])
-def test_a_lost_request_is_not_repeated_and_later_items_go_on(scripted_model, remote, fault):
-    for number in (1, 2):
-        scripted_model.call("shop_refund", number=number).say("ok")
-    list(agent({"url": remote(faults=[fault])}, tools=["shop.refund"])("ab"))
-    lost, later = texts(scripted_model)
-    assert "may or may not" in lost and later == "Refunded."
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [("drop", "in_doubt"), (504, "in_doubt"), (401, "tool_failed"), (429, "tool_failed")],
+)
+def test_a_lost_request_is_not_repeated_and_later_items_go_on(server, remote, fault, reason):
+    server.respond = refund_the_question
+    rows = []
+    with contextlib.suppress(ItemError):
+        rows.extend(refunder({"url": remote(faults=[fault])})([{"n": 1}, {"n": 2}]))
+    assert [row["run"]["stop_reason"] for row in rows] == [reason, "end_turn"]
     assert recorded("refunds") == [2]
 
 
@@ -386,3 +414,10 @@ def test_reading_a_config_does_not_import_the_sdk():
         "mcp={'shop': {'command': 'x'}}); assert 'mcp' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_an_id_among_a_servers_arguments_is_no_secret_in_results(scripted_model):
+    project = "3f2b8c1e-7a4d-4e9b-9c55-0d1e2f3a4b5c"
+    scripted_model.call("shop_get_setting", name="PROJECT").say("ok")
+    list(agent(shop("--project", project, env={"PROJECT": project}))(["q"]))
+    assert texts(scripted_model)[0].startswith(project)

@@ -69,6 +69,7 @@ class RayExecutor:
         if self._has_joined:  # an earlier opening failed
             cluster.leave()
         self._has_joined = True
+        self._runner.remember_secrets()
         await asyncio.wrap_future(cluster.join(str(self._spec.cluster)))
         cpus = cluster.cpus()
         count = min(self._spec.workers or cpus, self._spec.concurrency)

@@ -17,6 +17,7 @@ from talkpipe_agents.core.events import Listener
 from talkpipe_agents.core.job import Job, Supervisor
 from talkpipe_agents.core.loop import Once
 from talkpipe_agents.core.outcome import Outcome
+from talkpipe_agents.core.secrets import known_secrets, marks_of_secrets, secrets_hidden_in_data
 from talkpipe_agents.core.text import one_line
 from talkpipe_agents.runner.logs import notify, with_logging
 
@@ -52,12 +53,14 @@ class WorkerProxy:
         self._actor: Any = None
         self._jobs: dict[int, _Remote] = {}
         self._numbers = itertools.count(1)
+        self._secrets_marked: object = None
+        self._batches = itertools.count()
         self._outbox: list[Message] = []
         self._listening: asyncio.Task[None] | None = None
 
     async def run(self, job: Job, supervisor: Supervisor) -> Outcome:
         listeners = with_logging(job.listeners)
-        sent = replace(job, listeners=(), caller=None, claims=None)
+        sent = replace(job, listeners=(), caller=None, claims=None, record=None)
         outcome: Outcome = await self._request(
             supervisor, listeners, "run", sent, supervisor.counts_dollars, bool(listeners)
         )
@@ -107,6 +110,9 @@ class WorkerProxy:
             if self.is_dead:
                 raise WorkerDied
             self._jobs[number] = remote
+            if self._secrets_marked != (known := (known_secrets(), secrets_hidden_in_data())):
+                self._secrets_marked = known
+                self._post("hide", marks_of_secrets())
             self._post(kind, number, *content)
             return await asyncio.shield(remote.done)
         except asyncio.CancelledError:
@@ -133,7 +139,7 @@ class WorkerProxy:
     def _send(self) -> None:
         messages, self._outbox = self._outbox, []
         if not self.is_dead:
-            self._actor.deliver.remote(messages)
+            self._actor.deliver.remote(next(self._batches), messages)
 
     async def _listen(self) -> None:
         try:

@@ -9,11 +9,12 @@ from typing import Any
 from talkpipe_agents.batch.cluster.bundle import Bundle
 from talkpipe_agents.core.errors import AgentError
 from talkpipe_agents.core.events import ToolCalled
-from talkpipe_agents.core.job import Job, Spent
+from talkpipe_agents.core.job import BoundValues, Job, Spent
 from talkpipe_agents.core.loop import agent_loop, hand_over
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.recording import CallRecord
 from talkpipe_agents.core.reply import Reply, Usage
+from talkpipe_agents.core.secrets import remember_marks
 from talkpipe_agents.core.text import describe, one_line
 from talkpipe_agents.runner.runner import LocalExecutor
 
@@ -29,10 +30,16 @@ class RayWorker:
         self._answers: dict[int, asyncio.Future[Any]] = {}
         self._numbers = itertools.count(1)
         self._outbox: list[Message] = []
+        self._early: dict[int, list[Message]] = {}
+        self._next_batch = 0
         self._has_mail = asyncio.Event()
 
-    async def deliver(self, messages: list[Message]) -> None:
-        agent_loop().call_soon_threadsafe(self._handle, messages)
+    async def deliver(self, batch: int, messages: list[Message]) -> None:
+        """Ray may run these calls out of order, and a cancel must not overtake its job."""
+        self._early[batch] = messages
+        while self._next_batch in self._early:
+            agent_loop().call_soon_threadsafe(self._handle, self._early.pop(self._next_batch))
+            self._next_batch += 1
 
     async def collect(self) -> list[Message]:
         return await hand_over(self._take_mail())
@@ -67,6 +74,8 @@ class RayWorker:
             match message:
                 case "run", number, job, counts_dollars, is_watched:
                     self._begin(number, self._run(number, job, counts_dollars, is_watched))
+                case "hide", marks:
+                    remember_marks(marks)
                 case "list tools", number:
                     self._begin(number, self._executor.outside_tools())
                 case "cancel", number if number in self._jobs:
@@ -114,6 +123,13 @@ class _Driver:
 
     def count_earlier(self, step: Hashable, spent: Spent) -> None:
         """Nothing that runs on a worker has a journal of its own."""
+
+    async def earlier_write(self, call: CallRecord, bound: BoundValues) -> int | None:
+        earlier: int | None = await self._worker.ask(self._job, "earlier_write", call, bound)
+        return earlier
+
+    async def note_write(self) -> None:
+        self._worker.post("tell", self._job, "note_write", ())
 
     async def note_reply(self, reply: Reply) -> None:
         self._worker.post("tell", self._job, "note_reply", (reply,))

@@ -18,17 +18,20 @@ SELECT id, name, fingerprint, tokens, cost_usd,
              AND json_extract(outcome, '$.cost_usd') IS NULL)
 FROM steps ORDER BY opened_at DESC, id DESC
 """
-_ITEMS = """
+# Items that wrote under an earlier version are kept, and count for the version whose run met them.
+OF_VERSION = "(items.step = ?1 OR items.run IN (SELECT id FROM runs WHERE runs.step = ?1))"
+_ITEMS = f"""
 SELECT position, state, json_extract(outcome, '$.stop_reason'), json_extract(outcome, '$.error'),
   json_extract(outcome, '$.turns'), json_extract(outcome, '$.cost_usd'),
   json_extract(outcome, '$.seconds'), json_extract(outcome, '$.usage_estimated')
-FROM items WHERE step = ? ORDER BY position, id
+FROM items WHERE {OF_VERSION} ORDER BY position, id
 """
-_TOOLS = """
+_TOOLS = f"""
 SELECT tool, count(*), count(*) FILTER (WHERE json_extract(result, '$.status') = 'error'),
-  sum(wrote), sum(state = 'waiting'), sum(state = 'in_doubt'),
+  sum(wrote), sum(calls.state = 'waiting'), sum(calls.state = 'in_doubt'),
   total(json_extract(result, '$.seconds'))
-FROM calls WHERE step = ? GROUP BY tool ORDER BY count(*) DESC, tool
+FROM calls JOIN items ON items.step = calls.step AND items.id = calls.item
+WHERE {OF_VERSION} GROUP BY tool ORDER BY count(*) DESC, tool
 """
 
 

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from talkpipe_agents.cli.report import wording
+from talkpipe_agents.cli.report.summary import OF_VERSION
 from talkpipe_agents.core.content import text_of
 from talkpipe_agents.core.reply import Reply
 from talkpipe_agents.core.text import as_text
 
-_ITEMS = """
-SELECT id, position, state, question, bound, outcome FROM items WHERE step = ? ORDER BY position, id
+_ITEMS = f"""
+SELECT step, id, position, state, question, bound, outcome FROM items
+WHERE {OF_VERSION} ORDER BY position, id
 """
 _REPLIES = "SELECT turn, reply FROM replies WHERE step = ? AND item = ? ORDER BY turn"
 _CALLS = "SELECT turn, number, id, arguments, state, result FROM calls WHERE step = ? AND item = ?"
@@ -23,8 +25,8 @@ _CALL_STATES = {
 }
 
 
-def transcripts(journal: sqlite3.Connection, step: int) -> Iterator[dict[str, Any]]:
-    for item, position, state, question, bound, ended in journal.execute(_ITEMS, (step,)):
+def transcripts(journal: sqlite3.Connection, version: int) -> Iterator[dict[str, Any]]:
+    for step, item, position, state, question, bound, ended in journal.execute(_ITEMS, (version,)):
         outcome = json.loads(ended or "{}")
         turns = _turns(journal, step, item)
         answer = outcome.get("text", "") if state in ("answered", "capped") else ""

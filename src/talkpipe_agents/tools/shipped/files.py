@@ -7,7 +7,7 @@ import uuid
 from pathlib import Path
 
 from talkpipe_agents.core.errors import ToolError
-from talkpipe_agents.core.text import one_line, well_formed
+from talkpipe_agents.core.text import one_line, printable, well_formed
 from talkpipe_agents.tools.shipped.documents import most_bytes, text_of
 from talkpipe_agents.tools.shipped.paths import explaining_os_errors, refusal, resolve_under
 from talkpipe_agents.tools.tool import ToolScope
@@ -62,7 +62,7 @@ def write_file(path: str, text: str, scope: ToolScope) -> str:
                 raise refusal(path, "is read-only")
         real.parent.mkdir(parents=True, exist_ok=True)
         _replace_whole(real, well_formed(text).encode())
-    return f"Wrote {len(text)} characters to {one_line(path, 120)}."
+    return f"Wrote {len(text)} characters to {printable(path)}."
 
 
 def _require_plain_file(real: Path, path: str) -> None:

@@ -1,15 +1,19 @@
 """Decides which paths the file tools may touch."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from talkpipe_agents.core.errors import ToolError
+from talkpipe_agents.core.errors import ToolError, ToolUnavailable
 from talkpipe_agents.core.stores import is_store_file
 from talkpipe_agents.core.text import one_line
 
 _MOST_PATH_CHARS = 1000
+
+# These say nothing about the path that the model gave.
+_MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.EROFS)
 
 
 def resolve_under(root: Path, path: str) -> Path:
@@ -46,4 +50,8 @@ def explaining_os_errors(path: str) -> Iterator[None]:
     except FileNotFoundError:
         raise refusal(path, "does not exist") from None
     except OSError as error:
+        if error.errno in _MACHINE_FAULTS:
+            raise ToolUnavailable(
+                f"'{one_line(path, 120)}' cannot be used: {error.strerror}."
+            ) from None
         raise refusal(path, f"cannot be used: {error.strerror}") from None

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import socket
 import sys
 
 import pytest
@@ -72,7 +73,8 @@ def test_a_utcp_manual_places_each_argument(api, use):
 )
 def test_each_kind_of_reply_is_bounded_text(api, use, reply, status, start):
     api.replies["/items"] = reply
-    result = use(api.serving(openapi(operation())), "shop_op")
+    ends = "end_turn" if status == "success" else "tool_failed"
+    result = use(api.serving(openapi(operation())), "shop_op", ends=ends)
     assert (result.status, result.text[: len(start)]) == (status, start)
     assert status == "success" or len(result.text) < 600
 
@@ -110,20 +112,21 @@ def test_the_manuals_own_credentials_stay_with_its_server(api, use):
 )
 def test_a_redirect_never_changes_what_a_write_does(api, use, status, methods):
     api.replies["/items"] = (status, {"Location": "/moved"}, b"")
-    use(api.serving(openapi(operation(method="post"))), "shop_op")
+    ends = "in_doubt" if status == 302 else "end_turn"
+    use(api.serving(openapi(operation(method="post"))), "shop_op", ends=ends)
     assert [sent.method for sent in api.sent[1:]] == methods
 
 
 @pytest.mark.parametrize("method", ["post", "delete"])
-def test_a_write_with_no_reply_is_sent_once_and_called_unknown(api, use, method):
+def test_a_write_with_no_reply_is_sent_once_and_is_in_doubt(api, use, method):
     api.replies["/items"] = lambda sent: None
-    assert "unknown" in use(api.serving(openapi(operation(method=method))), "shop_op").text
+    use(api.serving(openapi(operation(method=method))), "shop_op", ends="in_doubt")
     assert len(api.sent) == 2
 
 
 def test_a_stalled_server_hits_tool_timeout(api, use, clock):
     api.replies["/items"] = lambda sent: clock.advance(61) or (api.stopping.wait() and None)
-    assert "timed out" in use(api.serving(openapi(operation())), "shop_op").text
+    assert "timed out" in use(api.serving(openapi(operation())), "shop_op", ends="tool_failed").text
 
 
 def test_items_share_a_connection_but_no_cookies(api, scripted_model):
@@ -170,7 +173,7 @@ def test_a_refusal_names_the_variable_to_set(api, use, caplog):
     api.replies["/items"] = (401, {}, "")
     schemes = {"securitySchemes": {"main": {"type": "http", "scheme": "bearer"}}}
     document = openapi(operation(security=[{"main": []}]), components=schemes)
-    assert "shop_API_KEY" in use(api.serving(document), "shop_op").text
+    assert "shop_API_KEY" in use(api.serving(document), "shop_op", ends="tool_failed").text
     assert "shop_API_KEY" in caplog.text
 
 
@@ -255,7 +258,7 @@ def test_a_command_that_times_out_is_ended(use, tmp_path, clock):
     reader = os.open(tmp_path / "held", os.O_RDONLY | os.O_NONBLOCK)
     clock.advance_when((tmp_path / "begun").exists, 61)
     command = command_tool("(touch begun; sleep 600) 3>held")
-    assert "timed out" in use(command, "shop_op").text
+    assert "timed out" in use(command, "shop_op", ends="in_doubt").text
     os.set_blocking(reader, True)
     assert os.read(reader, 1) == b""  # returns once no process holds the pipe
     os.close(reader)
@@ -271,3 +274,28 @@ def test_an_empty_reply_says_where_the_new_thing_is(api, use):
     api.replies["/items"] = (201, {"Location": "/items/42?key=hush"}, b"")
     result = use(api.serving(openapi(operation(method="post"))), "shop_op")
     assert result.text == "HTTP 201, with no content. Location: /items/42"
+
+
+@pytest.mark.parametrize(
+    ("status", "read", "write"),
+    [
+        *((status, "end_turn", "end_turn") for status in (400, 403, 404, 409, 422)),
+        *((status, "tool_failed", "tool_failed") for status in (401, 429)),
+        *((status, "tool_failed", "in_doubt") for status in (500, 503)),
+    ],
+)
+@pytest.mark.parametrize("method", ["get", "post"])
+def test_a_status_is_the_apis_own_no_or_a_break(api, use, status, read, write, method):
+    api.replies["/items"] = (status, {}, "no")
+    ends = read if method == "get" else write
+    result = use(api.serving(openapi(operation(method=method))), "shop_op", ends=ends)
+    assert f"HTTP {status}" in result.text
+
+
+def test_a_write_that_could_not_be_sent_is_not_in_doubt(use):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/items"
+        document = manual(call_template_type="http", http_method="POST", url=url)
+        given = inline(document, allowed_communication_protocols=["http"])
+        use(given, "shop_op", ends="tool_failed")

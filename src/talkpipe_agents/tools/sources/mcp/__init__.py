@@ -12,7 +12,7 @@ from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.secrets import remember_secret
 from talkpipe_agents.core.text import listing
 from talkpipe_agents.tools.sources.base import ToolSource
-from talkpipe_agents.tools.sources.mcp.credentials import credentials_in, shown
+from talkpipe_agents.tools.sources.mcp.credentials import named_credentials_in, shown
 from talkpipe_agents.tools.sources.mcp.settings import (
     ServerSettings,
     fill_variables,
@@ -82,7 +82,7 @@ class McpServer:
         else:
             filled = fill_variables(self.name, written, self._folder)
         settings = ServerSettings.read(self.name, filled, filled=True)
-        for credential in credentials_in(settings):
-            remember_secret(credential)
+        for credential, name in named_credentials_in(settings):
+            remember_secret(credential, name)
         importlib.import_module(f"{__name__}.session")
         return settings

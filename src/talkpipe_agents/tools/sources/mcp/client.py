@@ -11,36 +11,34 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from mcp import types
+from mcp import MCPError, types
 from strands.tools.mcp import MCPClient
 from strands.types.exceptions import MCPClientInitializationError
 from strands.types.tools import ToolResultContent
 
-from talkpipe_agents.core.errors import SetupError, ToolError
+from talkpipe_agents.core.errors import SetupError, ToolError, ToolUnavailable
 from talkpipe_agents.core.loop import closers
 from talkpipe_agents.core.text import describe
 from talkpipe_agents.tools.sources.mcp.logs import relayed_logs, safe_line
-from talkpipe_agents.tools.sources.mcp.remote import RemoteTransport
+from talkpipe_agents.tools.sources.mcp.remote import TURNED_AWAY, RemoteTransport
 from talkpipe_agents.tools.sources.mcp.settings import ServerSettings, server_label
 from talkpipe_agents.tools.sources.mcp.stdio import StdioTransport
 from talkpipe_agents.tools.tool import Arguments, NoReply
 
 _GOODBYE_SECONDS = 1.0
 _CLOSE_SECONDS = 8.0
-# Strands turns a call's exception into text. These are its own and the SDK's words.
-_FAILED = "Tool execution failed: "
+# These are Strands' own and the SDK's words.
 _CONNECTION_LOST = re.compile(
     r"(Connection (to the MCP server was )?closed|the client session .*)?"
 )
 _SESSION_FORGOTTEN = re.compile(r"session (terminated|not found)", re.I)
-_REPLY_LOST = re.compile(
-    r"SSE stream|Failed to parse|Server returned an error response|Unexpected content type"
-    r"|server answered a request with 202|Invalid structured content|Invalid schema for tool"
-    r"|Tool .* has an output schema|\d+ validation errors? for"
-)
 
 
 class _StrandsClient(MCPClient):
+    def _handle_tool_execution_error(self, tool_use_id: str, exception: Exception) -> Any:
+        """Strands would turn it into text, and lose its code."""
+        raise exception
+
     def map_mcp_content_to_tool_result_content(self, content: Any) -> ToolResultContent:
         """Strands drops what it cannot map, and fails the call on an unusual kind of image."""
         if isinstance(content, types.ResourceLink):
@@ -99,28 +97,34 @@ class Client:
         closers.discard(self.close)
 
     async def call(self, tool: str, arguments: Arguments) -> Mapping[str, Any]:
-        not_sent = ToolError(f"Not run: {self._label} has stopped.")
+        not_sent = ToolUnavailable(f"Not run: {self._label} has stopped.")
         if self.ended:
             raise not_sent
         try:
             with relayed_logs(self._label):
-                result = await self._client.call_tool_async(uuid.uuid4().hex, tool, arguments)
+                return await self._client.call_tool_async(uuid.uuid4().hex, tool, arguments)
         except MCPClientInitializationError:
             self._start_closing()
             raise not_sent from None
-        if result["status"] == "success" or result.get("isError"):
-            return result
-        reason = result["content"][0]["text"].removeprefix(_FAILED)
-        is_lost = _CONNECTION_LOST.fullmatch(reason)
-        if isinstance(self._transport, RemoteTransport) and (
-            is_lost or _SESSION_FORGOTTEN.fullmatch(reason)
-        ):
+        except Exception as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> Exception:
+        """For a call that gave no result, not even one that is marked as an error."""
+        reason, code = str(error), error.error.code if isinstance(error, MCPError) else None
+        is_lost, is_forgotten = (
+            _CONNECTION_LOST.fullmatch(reason),
+            _SESSION_FORGOTTEN.fullmatch(reason),
+        )
+        if is_lost or is_forgotten:
             self._start_closing()  # so that the next call connects afresh
         if is_lost:
-            raise NoReply(f"The connection to {self._label} was lost during the call.")
-        if _REPLY_LOST.match(reason):
-            raise NoReply(f"{self._label} gave no usable reply ({safe_line(reason)}).")
-        raise ToolError(reason)
+            return NoReply(f"The connection to {self._label} was lost during the call.")
+        if is_forgotten or code in (TURNED_AWAY, types.METHOD_NOT_FOUND, types.INVALID_REQUEST):
+            return ToolUnavailable(f"Not run: {self._label} turned it away ({safe_line(reason)}).")
+        if code == types.INVALID_PARAMS:
+            return ToolError(reason)
+        return NoReply(f"{self._label} gave no usable reply ({safe_line(reason)}).")
 
     def _start_closing(self) -> None:
         if not self._closing.done():

@@ -10,12 +10,11 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
-from talkpipe_agents.core.secrets import is_secret_name, scrub, shown_setting
+from talkpipe_agents.core.secrets import is_secret_name, names_a_credential, scrub, shown_setting
 from talkpipe_agents.tools.sources.mcp.settings import ServerSettings
 
 _PLAIN_HEADER = re.compile(r"accept.*|content-.*|user-agent|origin|referer|host|.*version", re.I)
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,15}")
-_SHORT_SECRET_NAME = re.compile(r"(^|[_-])(pat|pass|pwd|sig|signature|bearer)$", re.I)
 _LOGIN = re.compile(r"://([^/\s@:]*)(?::([^/\s]*))?@")
 _NAMED_VALUE = re.compile(r"""([\w-]+)["']?(?:=|: *)["']?(?=((?:Bearer |Basic )?[^\s&;,"']+))""")
 _LONG_QUERY_VALUE = re.compile(r"[?&][^=&]*=([^&#]{12,})")
@@ -27,38 +26,45 @@ _ONLY_A_VARIABLE = re.compile(r"(\w+ )?\$(\w+|\{(env:)?\w+\})")
 
 
 def credentials_in(settings: ServerSettings) -> set[str]:
+    return {value for value, _ in named_credentials_in(settings)}
+
+
+def named_credentials_in(settings: ServerSettings) -> set[tuple[str, str]]:
+    """Each with the name that it is given under. That is "" for one that only looks like one."""
     found = {
-        value
+        (value, name)
         for name, value in settings.headers.items()
         if _names_a_credential(name)
         or not (_PLAIN_HEADER.fullmatch(name) or _PLAIN_WORD.fullmatch(value))
     }
-    found.update(_LONG_QUERY_VALUE.findall(settings.url))
+    found.update((value, "") for value in _LONG_QUERY_VALUE.findall(settings.url))
     options = [(name, value) for name, value in pairwise(settings.args) if name.startswith("-")]
     for name, value in (*settings.env.items(), *options):
         if _names_a_credential(name) and not value.startswith("--"):
-            found.add(value)
-    for text in (settings.url, settings.command, *settings.args, *settings.env.values(), *found):
+            found.add((value, name))
+    named = [value for value, _ in found]
+    for text in (settings.url, settings.command, *settings.args, *settings.env.values(), *named):
         found.update(_credentials_inside(text))
     return {
-        form
-        for value in found
+        (form, name)
+        for value, name in found
         if value.strip() and not _ONLY_A_VARIABLE.fullmatch(value)
         for form in (value, unquote(value))
     }
 
 
 def _names_a_credential(name: str) -> bool:
-    return is_secret_name(name) or _SHORT_SECRET_NAME.search(name) is not None
+    return is_secret_name(name) or names_a_credential(name)
 
 
-def _credentials_inside(text: str) -> Iterator[str]:
+def _credentials_inside(text: str) -> Iterator[tuple[str, str]]:
     for user, password in _LOGIN.findall(text):
-        yield password or user
-        yield base64.b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode()
-    yield from (value for name, value in _NAMED_VALUE.findall(text) if _names_a_credential(name))
+        yield password or user, "password"
+        basic = base64.b64encode(unquote(f"{user}:{password}").encode(errors="replace"))
+        yield basic.decode(), "password"
+    yield from ((v, name) for name, v in _NAMED_VALUE.findall(text) if _names_a_credential(name))
     if not text.startswith(("/", "~", ".")):
-        yield from filter(_RANDOM.search, _WORD.findall(text))
+        yield from ((word, "") for word in _WORD.findall(text) if _RANDOM.search(word))
 
 
 def origins_only(text: str) -> str:

@@ -7,10 +7,14 @@ from typing import Any
 import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from pydantic_core import to_json
 
 from talkpipe_agents.tools.sources.mcp.logs import safe_line
 from talkpipe_agents.tools.sources.mcp.settings import ServerSettings
 from talkpipe_agents.tools.sources.mcp.stdio import MOST_MESSAGE_BYTES
+
+# Our own JSON-RPC error code.
+TURNED_AWAY = -31401
 
 
 class RemoteTransport:
@@ -53,3 +57,12 @@ class RemoteTransport:
         """The SDK's errors leave the status out."""
         if response.request.method != "DELETE":
             self._last_status = response.status_code
+        if response.status_code in (401, 403, 429) and response.request.method == "POST":
+            # As a JSON-RPC error, it reaches the one call that surely did not run.
+            error = {"code": TURNED_AWAY, "message": f"HTTP {response.status_code}"}
+            await response.aclose()
+            response.headers = httpx2.Headers({"content-type": "application/json"})
+            response.stream = httpx2.ByteStream(
+                to_json({"jsonrpc": "2.0", "id": None, "error": error})
+            )
+            response.is_closed = response.is_stream_consumed = False

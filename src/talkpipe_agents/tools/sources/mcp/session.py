@@ -2,21 +2,21 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from mcp import types
 
-from talkpipe_agents.core.errors import SetupError, ToolError
-from talkpipe_agents.core.secrets import scrub
+from talkpipe_agents.core.errors import SetupError, ToolUnavailable
+from talkpipe_agents.core.secrets import scrub_data
 from talkpipe_agents.core.text import as_text, one_line
+from talkpipe_agents.tools.checks import schema_checker
 from talkpipe_agents.tools.schemas import (
-    Schema,
     closed,
     inline_references,
     parse_json,
-    schema_checker,
     signature_hint,
 )
 from talkpipe_agents.tools.sources.base import model_names
@@ -24,7 +24,9 @@ from talkpipe_agents.tools.sources.mcp.client import Client
 from talkpipe_agents.tools.sources.mcp.logs import logger
 from talkpipe_agents.tools.sources.mcp.settings import ServerSettings, server_label
 from talkpipe_agents.tools.strands_tools import result_content
-from talkpipe_agents.tools.tool import Arguments, BadArguments, Blocks, Tool, ToolScope
+from talkpipe_agents.tools.tool import Arguments, Blocks, Tool, ToolScope
+
+_MOST_RESTARTS = 3
 
 
 class Session:
@@ -32,24 +34,26 @@ class Session:
         self._name = name
         self._new_client = functools.partial(Client, name, settings, folder)
         self._client = self._new_client()
-        self._may_reconnect = settings.transport != "stdio"
+        self._restarts_left = _MOST_RESTARTS if settings.transport == "stdio" else math.inf
         self._reconnecting: asyncio.Task[str | None] | None = None
 
     async def open(self) -> list[Tool]:
         return await asyncio.to_thread(self._convert_all, await self._client.open())
 
     async def close(self) -> None:
-        self._may_reconnect = False
+        self._restarts_left = 0
         if self._reconnecting:
             self._reconnecting.cancel()
         await self._client.close()
 
     async def _call(self, tool: str, arguments: Arguments, scope: ToolScope) -> Blocks:
-        # One dropped request ends the SDK's connection, which must not cost every later item.
-        if self._may_reconnect and self._client.ended and not self._reconnecting:
+        # One crash or dropped request must not cost every later item.
+        if self._restarts_left and self._client.ended and not self._reconnecting:
+            self._restarts_left -= 1
+            logger.warning("%s has stopped. Connecting to it again.", server_label(self._name))
             self._reconnecting = asyncio.create_task(self._reconnect())
         if self._reconnecting and (failure := await asyncio.shield(self._reconnecting)):
-            raise ToolError(f"Not run: {failure}")
+            raise ToolUnavailable(f"Not run: {failure}")
         return _content_of(await self._client.call(tool, arguments))
 
     async def _reconnect(self) -> str | None:
@@ -85,33 +89,13 @@ class Session:
         signature_hint(schema)  # fails now, not in an item, where the arguments are malformed
         return Tool(
             name,
-            scrub(tool.description or tool.title or tool.name),
+            scrub_data(tool.description or tool.title or tool.name),
             schema,
-            _checker(schema),
+            schema_checker(schema),
             functools.partial(self._call, tool.name),
             read_only=bool(tool.annotations and tool.annotations.read_only_hint),
             alias=f"{self._name}.{tool.name}",
         )
-
-
-def _checker(schema: Schema) -> Callable[[Arguments], Any]:
-    checker = schema_checker(schema)
-
-    def check(arguments: Arguments) -> Any:
-        try:
-            return checker(arguments)
-        except BadArguments:
-            raise
-        except Exception:
-            # Such as a pattern in JavaScript's dialect. The server checks the values itself.
-            names_only = {
-                "properties": dict.fromkeys(schema["properties"], True),
-                "required": schema.get("required", []),
-                "additionalProperties": schema.get("additionalProperties") is not False,
-            }
-            return schema_checker(names_only)(arguments)
-
-    return check
 
 
 def _content_of(result: Mapping[str, Any]) -> Blocks:

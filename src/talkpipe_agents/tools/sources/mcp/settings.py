@@ -191,7 +191,7 @@ def fill_variables(name: str, value: Any, folder: Path) -> Any:
         if found is None:
             raise server_error(name, f"uses the variable {variable}, which is not set. Set it.")
         if is_secret_name(variable):
-            remember_secret(found)
+            remember_secret(found, variable)
         return found
 
     return _VARIABLE.sub(fill, value) if isinstance(value, str) else value

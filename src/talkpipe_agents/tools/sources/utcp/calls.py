@@ -5,9 +5,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from talkpipe_agents.core.config_files import read_text
-from talkpipe_agents.core.errors import SetupError, ToolError
-from talkpipe_agents.core.text import one_line, without_credentials
-from talkpipe_agents.tools.schemas import closed, schema_checker
+from talkpipe_agents.core.errors import SetupError, ToolError, ToolUnavailable
+from talkpipe_agents.core.text import describe, one_line, without_credentials
+from talkpipe_agents.tools.checks import schema_checker
+from talkpipe_agents.tools.schemas import closed
 from talkpipe_agents.tools.sources.base import model_names
 from talkpipe_agents.tools.sources.utcp.catalogue import Catalogue, Entry
 from talkpipe_agents.tools.sources.utcp.commands import refuse_options, run_commands
@@ -15,7 +16,7 @@ from talkpipe_agents.tools.sources.utcp.config import Manual
 from talkpipe_agents.tools.sources.utcp.operations import READ_METHODS, HttpOperation
 from talkpipe_agents.tools.sources.utcp.results import MOST_RESULT_BYTES, result_of, text_of
 from talkpipe_agents.tools.sources.utcp.transport import Response, Transport
-from talkpipe_agents.tools.tool import Arguments, Tool, ToolScope
+from talkpipe_agents.tools.tool import Arguments, NoReply, Tool, ToolScope
 
 # Decoding a reply of this size takes less time than a hop to a thread.
 _MOST_BYTES_ON_THE_LOOP = 2**14
@@ -68,14 +69,16 @@ class Calls:
             if advice not in self._advice_given:
                 self._advice_given.add(advice)
                 self._catalogue.warn(name, f"was refused for want of credentials. {advice}")
-            raise ToolError(f"HTTP {response.status}: no credentials are set. {advice}")
+            raise ToolUnavailable(f"HTTP {response.status}: no credentials are set. {advice}")
         if len(response.data) <= _MOST_BYTES_ON_THE_LOOP:
             return self._reply_text(name, response)
         return await asyncio.to_thread(self._reply_text, name, response)
 
     def _reply_text(self, name: str, response: Response) -> str:
+        if response.status in (401, 429):
+            raise ToolUnavailable(response.failure())
         if response.status >= 300:
-            raise ToolError(response.failure())
+            raise (ToolError if 400 <= response.status < 500 else NoReply)(response.failure())
         if not response.data:
             where = response.location and f" Location: {without_credentials(response.location)}"
             return f"HTTP {response.status}, with no content.{where or ''}"
@@ -92,7 +95,7 @@ class Calls:
             try:
                 return await asyncio.to_thread(read_text, folder / template.file_path, "text"), True
             except SetupError as error:
-                raise ToolError(str(error)) from None
+                raise ToolUnavailable(str(error)) from None
         properties = entry.schema["properties"]
         refuse_options(
             template, {k: v for k, v in arguments.items() if "enum" not in properties.get(k, ())}
@@ -102,11 +105,14 @@ class Calls:
 
     def _processed(self, name: str, text: str, is_whole: bool) -> str:
         if self._post_processors and not is_whole:
-            raise ToolError("The result is too large for post_processing to filter. Ask for less.")
+            raise NoReply("The result is too large for post_processing to filter. Ask for less.")
         result = result_of(text, is_whole)
         # UTCP's post-processors choose what they apply to by these two names.
         tool = SimpleNamespace(name=f"{self._manual.namespace}.{name}")
         template = SimpleNamespace(name=self._manual.namespace)
         for processor in self._post_processors:
-            result = processor.post_process(None, tool, template, result)
+            try:
+                result = processor.post_process(None, tool, template, result)
+            except Exception as error:  # the call itself has been made
+                raise NoReply(f"post_processing failed: {one_line(describe(error))}") from None
         return text_of(result)

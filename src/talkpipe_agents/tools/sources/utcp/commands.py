@@ -14,11 +14,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from talkpipe_agents.core.errors import ToolError
+from talkpipe_agents.core.errors import ToolError, ToolUnavailable
 from talkpipe_agents.core.text import as_text, one_line
 from talkpipe_agents.tools.sources.utcp import official
 from talkpipe_agents.tools.sources.utcp.results import read_capped
-from talkpipe_agents.tools.tool import Arguments
+from talkpipe_agents.tools.tool import Arguments, NoReply
 
 _PLACEHOLDER = re.compile(r"UTCP_ARG_(\w+?)_UTCP_END", re.ASCII)
 _STARTS_A_WORD = re.compile(r"\s[\"']?" + _PLACEHOLDER.pattern, re.ASCII)
@@ -63,7 +63,7 @@ async def run_commands(
             start_new_session=True,
         )
     except (OSError, ValueError) as error:
-        raise ToolError(f"The command did not start: {one_line(str(error))}.") from None
+        raise ToolUnavailable(f"The command did not start: {one_line(str(error))}.") from None
     assert process.stdout
     try:
         data, is_whole = await read_capped(process.stdout, most_bytes)
@@ -75,7 +75,9 @@ async def run_commands(
     output = data.decode(errors="replace").strip()
     if status:
         detail = one_line(output, _MOST_ERROR_CHARS) or "no output"
-        raise ToolError(f"The command failed with status {status}: {detail}")
+        # The shell's own statuses: not found, not executable, or ended by a signal.
+        kind = ToolError if 0 < status < 126 else NoReply
+        raise kind(f"The command failed with status {status}: {detail}")
     return output, is_whole
 
 

@@ -13,7 +13,7 @@ import aiohttp
 from yarl import URL
 
 from talkpipe_agents.core.decoding import decode_text
-from talkpipe_agents.core.errors import SetupError, ToolError
+from talkpipe_agents.core.errors import SetupError, ToolUnavailable
 from talkpipe_agents.core.secrets import remember_secret
 from talkpipe_agents.core.text import one_line, without_credentials
 from talkpipe_agents.tools.sources.utcp import official
@@ -92,8 +92,20 @@ class Transport:
                 self._tokens.clear()
             if (redirected := _redirected(request, response)) is None:
                 return response
+            if request.method not in READ_METHODS and redirected.method in READ_METHODS:
+                return await self._after_write(redirected, most_bytes)
             request = redirected
-        raise ToolError(f"The server redirected more than {_MOST_REDIRECTS} times.")
+        raise NoReply(f"The server redirected more than {_MOST_REDIRECTS} times.")
+
+    async def _after_write(self, request: Request, most_bytes: int) -> Response:
+        """Fetches the page that a write has pointed to. If that fails, the write was still made."""
+        try:
+            response = await self.send(request, most_bytes)
+        except ToolUnavailable as error:
+            raise NoReply(f"The server's redirect could not be followed: {error}") from None
+        if response.status >= 300:
+            raise NoReply(f"The server's redirect led to {response.failure()}")
+        return response
 
     async def _exchange(self, request: Request, most_bytes: int) -> Response:
         try:
@@ -116,7 +128,7 @@ class Transport:
                     is_whole,
                 )
         except aiohttp.ClientConnectorError as error:
-            raise ToolError(f"{one_line(str(error))}. Nothing was sent.") from None
+            raise ToolUnavailable(f"{one_line(str(error))}. Nothing was sent.") from None
         except aiohttp.ClientError as error:
             raise _no_reply(request.url, error) from None
 
@@ -161,11 +173,11 @@ class Transport:
             try:
                 response = await self._exchange(request, MOST_RESULT_BYTES)
             except NoReply as error:  # the operation itself has not been sent
-                raise ToolError(str(error)) from None
+                raise ToolUnavailable(str(error)) from None
             with contextlib.suppress(ValueError, LookupError, TypeError):
                 granted = json.loads(response.data)
                 return str(granted["access_token"]), float(granted.get("expires_in") or math.inf)
-        raise ToolError(
+        raise ToolUnavailable(
             f"{without_credentials(auth.token_url)} gave no OAuth2 token (HTTP {response.status}). "
             "Check the client's id and secret."
         )

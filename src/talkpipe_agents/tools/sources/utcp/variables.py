@@ -61,12 +61,12 @@ class Variables:
                     return match[0]
                 raise self._missing(self.full_name(name) if namespaced else name)
             if is_secret_name(key):
-                remember_secret(value)
+                remember_secret(value, key)
             return value
 
         filled = _VARIABLE.sub(value_of, text)
         if is_secret_name(key):
-            remember_secret(filled)
+            remember_secret(filled, key)
         elif key.endswith("url"):
             _remember_secrets_in_url(filled)
         return filled
@@ -77,7 +77,7 @@ class Variables:
         except official.UtcpVariableNotFound:
             return None
         if is_secret_name(name):
-            remember_secret(value)
+            remember_secret(value, name)
         return value
 
     def _missing(self, name: str) -> SetupError:
