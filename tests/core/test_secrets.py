@@ -76,3 +76,20 @@ def test_even_a_plain_key_stays_out_of_our_errors(server, configure, caplog):
     with pytest.raises(AgentError) as raised:
         LLMAgent("m", "openai_chat").run("q")
     assert "[secret]" in str(raised.value) and "anything" not in f"{raised.value}{caplog.text}"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("SHOP_TOKEN", "12345678901234567", "12345678901234567"),
+        ("DATABASE_URL", "postgres://u:Zk39xQp17Lm@db/x", "Zk39xQp17Lm"),
+    ],
+)
+def test_a_broken_tools_error_holds_no_credential(scripted_model, configure, name, value, secret):
+    def connect():
+        raise ConnectionError(f"Cannot use {value}")
+
+    configure(**{name: value})
+    scripted_model.call("connect").say("ok")
+    error = LLMAgent(source="scripted", tools=[reading(connect)]).run("q").error
+    assert "[secret]" in error and secret not in error

@@ -65,7 +65,8 @@ def test_a_key_that_comes_twice_in_a_file_is_done_once(agent, refunds, journal):
 def test_the_same_key_and_content_give_the_recorded_outcome(agent, server, refunds):
     list(agent(key="id")([ticket(1, "refund a")]))
     again = [ticket(1, "refund a") | {"exported": "today"}, ticket("1", "refund a")]
-    assert list(agent(key="id")(again)) == ["m: refunded"] * 2
+    again += [ticket(1.0, "refund a"), ticket(" 1.0", "refund a")]
+    assert list(agent(key="id")(again)) == ["m: refunded"] * 4
     assert (refunds, len(server.requests)) == (["a"], 2)
 
 
@@ -186,6 +187,7 @@ def test_review_takes_ranges_and_a_tool_and_takes_decisions_back(agent, refunds,
     drain(agent(**step)(file), ApprovalError)
     assert 'key {"id":"4"}' in review().replace("'", '"').replace(': "', ':"')
     assert review("--tool", "other", "--approve-all", "--json") == []
+    assert "Calls of these tools do: refund" in review("--tool", "refnd")
     review("--approve", "1-4", "--deny", "5-6")
     review("--undo", "3-5")
     assert [call["id"] for call in review("--tool", "refund", "--json")] == [3, 4, 5]
@@ -221,3 +223,14 @@ def test_streams_at_once_share_a_journal_by_key(agent, refunds):
         answers = pool.map(lambda n: list(step([ticket(n % 8, f"refund {n % 8}")])), range(32))
         assert list(answers) == [["m: refunded"]] * 32
     assert sorted(refunds) == list("01234567")
+
+
+def test_the_report_has_an_item_that_a_later_version_finished(agent, server, capsys):
+    respond = server.respond
+    server.respond = lambda seen: Say(status=400) if seen.results else respond(seen)
+    assert agent("old").run(ticket(1, "refund a")).failed
+    server.respond = respond
+    assert agent("new").run(ticket(1, "refund a")).value == "new: refunded"
+    assert main(["report", "run.db", "--json"]) == 0
+    (step,) = json.loads(capsys.readouterr().out)["steps"]
+    assert (step["states"]["answered"], step["cost_usd"]) == (1, None)

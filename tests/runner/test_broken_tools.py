@@ -1,11 +1,21 @@
 """A tool's own "no" goes to the model. A tool that broke leaves its item unanswered."""
 
+import json
+
 import pytest
 import strands
 from model_server import Say, call
 from support import drain, reading
 
-from talkpipe_agents import AgentChat, ItemError, LLMAgent, ToolError, ToolUnavailable
+from talkpipe_agents import (
+    AgentChat,
+    ItemError,
+    LLMAgent,
+    ToolError,
+    ToolUnavailable,
+    make_script_tool,
+    register_agent_tool,
+)
 
 OWN_NOS = [ToolError("no"), ValueError("no"), KeyError("no"), IndexError(), FileNotFoundError()]
 BREAKS = [NameError("x"), TimeoutError(), ConnectionResetError(), PermissionError(), TypeError()]
@@ -80,8 +90,7 @@ def test_a_write_that_surely_did_not_happen_is_made_by_the_next_run(agent, on_to
     first = agent(tool, journal="run.db", on_tool_error=on_tool_error).run("q")
     expected = "tool_failed" if on_tool_error == "fail" else "end_turn"
     assert (first.stop_reason, first.writes) == (expected, 0)
-    if first.failed:
-        assert agent(tool, journal="run.db").run("q").writes == 1
+    assert agent(tool, journal="run.db").run("q").writes == 1
 
 
 def test_a_provider_fault_inside_a_tool_is_a_break(agent, server, quick_retries):
@@ -127,3 +136,43 @@ def test_a_chat_gives_its_answer_with_a_notice(agent):
     chat = AgentChat("m", "ollama", tools=[reading(raising(NameError("typo")))])
     answer = chat.ask("q")
     assert answer.startswith("Done.\n\n[Not done (tool_failed)") and "NameError" in answer
+
+
+@pytest.mark.parametrize("form", ["function", "script"])
+@pytest.mark.parametrize("writes_first", [False, True])
+def test_a_tool_cannot_pass_off_its_agents_failure_as_a_result(agent, server, form, writes_first):
+    def respond(seen):
+        if seen.body["model"] == "m":
+            return "Done." if seen.results else call("helper", text="x")
+        return call("stock") if writes_first and not seen.results else Say(status=400)
+
+    def helper(text: str):
+        return LLMAgent("inner", "ollama", tools=["stock"]).run(text).value
+
+    server.respond = respond
+    register_agent_tool(raising())
+    script = '| llmAgent[source="ollama", model="inner", tools=["stock"], on_error="skip"]'
+    tool = make_script_tool("helper", "Helps.", script, read_only=True)
+    outcome = agent(reading(helper) if form == "function" else tool).run("q")
+    assert outcome.stop_reason == ("in_doubt" if writes_first else "tool_failed")
+
+
+def test_a_tool_may_turn_to_a_second_agent(agent, server):
+    def helper():
+        outcomes = (LLMAgent(model, "ollama").run("x") for model in ("down", "up"))
+        return next(outcome.value for outcome in outcomes if not outcome.failed)
+
+    respond = server.respond
+    said = {"down": Say(status=400), "up": "12"}
+    server.respond = lambda seen: said.get(seen.body["model"]) or respond(seen)
+    assert agent(reading(helper)).run("q").value == "Done."
+
+
+@pytest.mark.parametrize(("text", "reason"), [("{}", "in_doubt"), ("{", "end_turn")])
+def test_a_write_that_cannot_decode_its_reply_is_in_doubt(agent, server, text, reason):
+    def save(text: str):
+        json.loads(text)
+        return json.loads("<html>502 Bad Gateway")
+
+    server.respond = lambda seen: "Done." if seen.results else call("save", text=text)
+    assert agent(save).run("q").stop_reason == reason

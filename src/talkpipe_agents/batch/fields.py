@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
@@ -103,7 +104,9 @@ def _prompt_of(subject: Any) -> str:
 def key_of(item: Any, fields: Sequence[str]) -> dict[str, str] | None:
     """As text, so that a file which is saved in another format keeps its keys."""
     values = {name: plain_number(required(item, name)) for name in fields}
-    return {name: _prompt_of(value).strip() for name, value in sorted(values.items())} or None
+    texts = ((name, _prompt_of(value).strip()) for name, value in sorted(values.items()))
+    # pandas saves a column of whole numbers as 130.0 once it has a gap.
+    return {name: re.sub(r"^(-?\d+)\.0+$", r"\1", text) for name, text in texts} or None
 
 
 def whole_record(item: Any) -> Any:

@@ -199,7 +199,11 @@ class _JournalMatch:
 
     def _reused(self, entry: Entry) -> Outcome | None:
         assert entry.outcome is not None
-        job = self._job
+        job, details = self._job, entry.details()
+        if self._spec.on_tool_error == "fail" and not self._spec.replay:
+            last_results = {result.name: result for result in details["tool_results"]}
+            if any(result.broke for result in last_results.values()):
+                return None  # it was answered under on_tool_error="continue"
         reason, error = StopReason(entry.outcome["stop_reason"]), entry.outcome["error"]
         stop, value = None, entry.outcome["text"]
         if reason != StopReason.END_TURN:
@@ -212,7 +216,7 @@ class _JournalMatch:
             earlier = job.conversation.exchanges[entry.conversation["shed"] :]
             job.conversation.exchanges = [*earlier, entry.conversation["exchange"]]
             job.conversation.notes = entry.conversation["notes"]
-        return decide(self._spec, job, stop, value, **entry.details())
+        return decide(self._spec, job, stop, value, **details)
 
     def _not_recorded(self, entry: Entry | None) -> ReplayError:
         job = self._job

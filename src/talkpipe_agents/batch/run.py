@@ -23,7 +23,7 @@ from talkpipe_agents.core.job import Executor, Job, Spent
 from talkpipe_agents.core.loop import Once, closers, stoppers, wait_for
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.spec import Spec
-from talkpipe_agents.core.stops import CAPS, PROVIDER_DOWN, StopReason
+from talkpipe_agents.core.stops import CAPS, OUTSIDE_CAUSES, PROVIDER_DOWN, StopReason
 from talkpipe_agents.core.text import one_line
 from talkpipe_agents.runner.logs import Warnings, guarded, item_label, logger, notify
 from talkpipe_agents.runner.runner import Runner
@@ -222,6 +222,10 @@ class Run:
                 f"{item_label(outcome.item, outcome.agent)} was capped ({reason}). "
                 f"It reached {CAPS[reason]} with no answer.",
             )
+        if caller := job.caller:
+            caller.unanswered.pop(job.prompt, None)
+            if outcome.failed and (outcome.stop_reason in OUTSIDE_CAUSES or outcome.writes):
+                caller.unanswered[job.prompt] = error_for(outcome)
         notify(job.listeners, outcome)
         return outcome
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from talkpipe_agents.core.text import as_text, one_line, printable
+from talkpipe_agents.core.text import as_text, listing, one_line, printable
 from talkpipe_agents.journal.database import Database
 from talkpipe_agents.journal.decisions import UNDECIDED, Call, decide, open_calls
 from talkpipe_agents.journal.schema import JOURNAL
@@ -41,7 +41,9 @@ def run(options: argparse.Namespace) -> None:
             said += f" Took back {undone}." * bool(undone)
             said += " Run the script again to go on." * bool(approved or denied)
             print(said, file=sys.stderr if options.json else sys.stdout)
-        calls = open_calls(database, options.tool)
+        every_call = open_calls(database)
+    calls = [call for call in every_call if options.tool in (None, call["tool"])]
+    other_tools = sorted({call["tool"] for call in every_call if call["state"] in UNDECIDED})
     undecided = [call for call in calls if call["state"] in UNDECIDED]
     # A decision needs attention once a run has ended without acting on it.
     passed_over = [call for call in calls if call.get("passed_over")]
@@ -51,9 +53,15 @@ def run(options: argparse.Namespace) -> None:
     decided = passed_over if any(decisions) else [c for c in calls if c["state"] not in UNDECIDED]
     states = {call["state"] for call in undecided + decided}
     lines = [line for call in undecided for line in _lines(call)]
-    lines = lines or ["Nothing waits for a decision."]
+    lines = lines or [_nothing_waits(options.tool, other_tools)]
     lines += (line for call in decided for line in _lines(call))
     print("\n".join([*lines, *(advice for state, advice in _ADVICE.items() if state in states)]))
+
+
+def _nothing_waits(tool: str | None, others: list[str]) -> str:
+    if tool and others:
+        return f"No call of {one_line(tool)} waits. Calls of these tools do: {listing(others)}."
+    return "Nothing waits for a decision."
 
 
 def _lines(call: Call) -> Iterator[str]:

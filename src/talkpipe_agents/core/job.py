@@ -93,6 +93,8 @@ class Caller:
     """Where the tool is an agent, a team or a script: keeps its servers for the caller's run."""
     failure: Exception | None = None
     """What a nested step raised. talkpipe's `threaded` and named forks would swallow it."""
+    unanswered: dict[str, Exception] = field(default_factory=dict)
+    """By prompt, the nested items whose failure the tool must not pass off as a result."""
 
 
 # Set while a tool runs, so that any agent that it starts finds its caller.

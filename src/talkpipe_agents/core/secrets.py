@@ -12,7 +12,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 PLACEHOLDER = "[secret]"
 # Also the journal's form, which has a tag.
@@ -37,6 +37,8 @@ _NAME_OF_DATA = re.compile(
 )
 _RANDOM_RUN = re.compile(r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{16}|(?-i:([A-Z]+[a-z]+){6})", re.I)
 _NO_WORD = re.compile(r"[a-z]\d+[a-z]|[a-z][^\w\s.'/@-]+\w|\d[^\w\s.,/:-]", re.I)
+_ADDRESS_NAME = re.compile(r"(url|uri|dsn|proxy|string)$", re.I)
+_PASSWORD_IN_URL = re.compile(r"://[^\s:/@]*:([^\s/@]+)@")
 _SWITCH = re.compile(r"true|false|yes|no|on|off|\d{1,3}", re.I)
 _PLACE_NAME = re.compile(r"(fname|file(name)?|dirs?|director(y|ies)|folder|root)$|^path$", re.I)
 _PLACE = re.compile(r"[\w~./\\, -]*")
@@ -101,8 +103,11 @@ def remember_secrets_in(settings: Mapping[str, object]) -> None:
 def remember_environment_secrets() -> None:
     for name in filter(_may_be_a_credential, list(os.environ)):
         value = os.environ.get(name, "")
-        if not (os.path.isabs(value) or value.isdecimal()):
+        if names_a_credential(name) if value.isdecimal() else not os.path.isabs(value):
             remember_secret(value, name)
+    for name in filter(_ADDRESS_NAME.search, list(os.environ)):
+        for password in _PASSWORD_IN_URL.findall(os.environ.get(name, "")):
+            remember_secret(unquote(password), "password")
 
 
 @functools.lru_cache(4096)

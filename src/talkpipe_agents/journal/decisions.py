@@ -43,10 +43,10 @@ ORDER BY calls.id
 """
 
 
-def open_calls(database: Database, tool: str | None = None) -> list[Call]:
+def open_calls(database: Database) -> list[Call]:
     """Those that wait for a decision, and those whose decision no run has acted on."""
     with database.faults(), _idle_steps(database) as running:
-        return _open_calls(database, running, tool)
+        return _open_calls(database, running, None)
 
 
 def decide(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import traceback
 
@@ -62,8 +63,19 @@ async def execute(
     if nested.has_unknown_write:
         raise Broke("in_doubt", f"A write inside {tool.name} broke.", True)
     if isinstance(result, list):
-        return result
+        if not caller.unanswered:
+            return result
+        result = next(iter(caller.unanswered.values()))
+    if not tool.read_only and _is_unreadable_reply(result, arguments):
+        raise Broke(type(result).__name__ + _origin(result), describe(result), True)
     raise _meaning_of(result, item, tool, nested, recording is not None)
+
+
+def _is_unreadable_reply(error: BaseException, arguments: Arguments) -> bool:
+    """These are `ValueError`s, but they are how a write fails on a gateway's error page."""
+    if isinstance(error, json.JSONDecodeError):
+        return not any(error.doc == value for value in arguments.values() if isinstance(value, str))
+    return isinstance(error, UnicodeDecodeError)
 
 
 def _may_have_written(tool: Tool, nested: ItemUsage) -> bool:

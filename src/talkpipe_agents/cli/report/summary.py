@@ -16,6 +16,8 @@ SELECT id, name, fingerprint, tokens, cost_usd,
           AND json_extract(reply, '$.usage.cost_usd') IS NULL)
   OR EXISTS (SELECT 1 FROM items WHERE step = steps.id AND outcome IS NOT NULL
              AND json_extract(outcome, '$.cost_usd') IS NULL)
+  -- It has only finished items that an earlier version began.
+  OR (tokens > 0 AND cost_usd = 0 AND NOT EXISTS (SELECT 1 FROM replies WHERE step = steps.id))
 FROM steps ORDER BY opened_at DESC, id DESC
 """
 # Items that wrote under an earlier version are kept, and count for the version whose run met them.

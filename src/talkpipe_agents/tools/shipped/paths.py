@@ -13,7 +13,15 @@ from talkpipe_agents.core.text import one_line
 _MOST_PATH_CHARS = 1000
 
 # These say nothing about the path that the model gave.
-_MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.EROFS)
+_MACHINE_FAULTS = (
+    errno.ENOSPC,
+    errno.EFBIG,
+    errno.EDQUOT,
+    errno.EIO,
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.EROFS,
+)
 
 
 def resolve_under(root: Path, path: str) -> Path:
