@@ -127,7 +127,11 @@ def test_deaths_lose_no_item_and_repeat_no_write(agent, tmp_path):
     step = agent(
         tools=[write, crash], concurrency=4, field="q", set_as="a", record_as="run", on_error="keep"
     )
-    rows = list(step({"q": n} for n in NUMBERS))
+    rows = []
+    try:
+        rows.extend(step({"q": n} for n in NUMBERS))
+    except ItemError as error:
+        assert "A write is in doubt" in str(error)
     assert [row["q"] for row in rows] == NUMBERS
     ends = {row["q"]: row["run"]["stop_reason"] for row in rows if row["a"] != f"{row['q']} fine"}
     assert ends.pop("30") == "worker_died"

@@ -11,10 +11,6 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
-# Ray reads these as it is imported. The first stops `uv run` changing the workers' environment.
-os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
-os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-
 import ray
 from ray._private import ray_constants, worker
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -22,6 +18,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from talkpipe_agents.core.errors import SetupError
 from talkpipe_agents.core.loop import close_all
 from talkpipe_agents.core.text import describe, one_line
+
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+# Under `uv run`, Ray would give workers a new environment that lacks the extras. It has read the
+# variable for that on import, which may have been before us.
+if "RAY_ENABLE_UV_RUN_RUNTIME_ENV" not in os.environ:
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
 
 _OBJECT_STORE_BYTES = 200 * 2**20
 
