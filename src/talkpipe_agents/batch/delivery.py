@@ -16,7 +16,13 @@ from talkpipe_agents.core.errors import (
 )
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.spec import Spec
-from talkpipe_agents.core.stops import ENDS_THE_RUN, OUTSIDE_CAUSES, PROVIDER_ERRORS, StopReason
+from talkpipe_agents.core.stops import (
+    ENDS_THE_RUN,
+    OUTSIDE_CAUSES,
+    PROVIDER_ERRORS,
+    UNFINISHED,
+    StopReason,
+)
 from talkpipe_agents.runner.logs import Warnings
 
 # So many failures in a row are no longer a matter of single items.
@@ -115,7 +121,7 @@ class Delivery:
         self._first.setdefault(reason, outcome)
         if reason == StopReason.AWAITING_APPROVAL:
             self._waiting.add(outcome.item)
-        if reason in (StopReason.AWAITING_APPROVAL, StopReason.BUDGET):
+        if reason in UNFINISHED:
             return False
         if reason == StopReason.IN_DOUBT:
             self._in_doubt.add(outcome.item)

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from talkpipe_agents.batch.resuming import Resuming
     from talkpipe_agents.journal.step_journal import StepJournal
 
+Work = Callable[[], Coroutine[Any, Any, Outcome]]
+
 
 class Run:
     """What the items of one run share: budgets, approvals, the journal and the executor.
@@ -87,14 +89,11 @@ class Run:
         self._closing = asyncio.create_task(self._close_after(self._closing))
         await asyncio.shield(self._closing)
 
-    def start(self, job: Job) -> Outcome | Callable[[], Coroutine[Any, Any, Outcome]]:
+    def start(self, job: Job) -> Outcome | Work:
         """From a stream's own thread: a finished item's outcome at once, or the work to do."""
         if self._resuming and not self._shared.journal:
             wait_for(self._ready_for(job))
-        match = self._prepare(job)
-        if match and match.outcome:
-            return self._announced(job, match.outcome)
-        return functools.partial(self._work, job, match)
+        return self._outcome_or_work(job)
 
     async def process(self, job: Job) -> Outcome:
         """`start` and the work together, on the agent loop."""
@@ -102,10 +101,8 @@ class Run:
             await asyncio.wait([self._closing])
         if self._resuming:
             await self._ready_for(job)
-        match = self._prepare(job)
-        if match and match.outcome:
-            return self._announced(job, match.outcome)
-        return await self._work(job, match)
+        started = self._outcome_or_work(job)
+        return started if isinstance(started, Outcome) else await started()
 
     async def single_item(self, job: Job) -> Outcome:
         """If it fails, the next item like it is a further try at it, and repeats no write."""
@@ -165,6 +162,12 @@ class Run:
         self._spent_before = journal.spent()
         self._shared.count_earlier(journal.identity, self._spent_before)
         return journal
+
+    def _outcome_or_work(self, job: Job) -> Outcome | Work:
+        match = self._prepare(job)
+        if match and match.outcome:
+            return self._announced(job, match.outcome)
+        return functools.partial(self._work, job, match)
 
     def _prepare(self, job: Job) -> Match | None:
         caller = job.caller

@@ -21,13 +21,10 @@ from talkpipe_agents.core.job import Caller, Executor, Job
 from talkpipe_agents.core.loop import PerProcess, closers, stoppers, wait_for
 from talkpipe_agents.core.outcome import Outcome
 from talkpipe_agents.core.spec import Spec
-from talkpipe_agents.core.stops import Stop, StopReason
+from talkpipe_agents.core.stops import UNFINISHED, Stop
 from talkpipe_agents.core.text import one_line
 from talkpipe_agents.runner.outcomes import decide
 from talkpipe_agents.runner.runner import Runner
-
-_UNFINISHED = (StopReason.BUDGET, StopReason.AWAITING_APPROVAL)
-
 
 _in_single_item: ContextVar[bool] = ContextVar("in_single_item", default=False)
 
@@ -106,7 +103,7 @@ class Step:
         )
 
         def on_finish(slot: Slot) -> None:
-            if isinstance(slot.result, Outcome) and slot.result.stop_reason not in _UNFINISHED:
+            if isinstance(slot.result, Outcome) and slot.result.stop_reason not in UNFINISHED:
                 progress.add(slot.result)
 
         if is_single:

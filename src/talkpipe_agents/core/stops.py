@@ -63,6 +63,8 @@ PROVIDER_ERRORS = TRANSIENT | {StopReason.BAD_REQUEST, StopReason.MODEL_ERROR}
 PROVIDER_DOWN = frozenset(
     {StopReason.BAD_KEY, StopReason.NO_QUOTA, StopReason.NO_SERVER, StopReason.NO_MODEL}
 )
+# An item that stops for one of these is left for a later run.
+UNFINISHED = frozenset({StopReason.BUDGET, StopReason.AWAITING_APPROVAL})
 # These say nothing about the item's own content, so many in a row mean that something is down.
 OUTSIDE_CAUSES = PROVIDER_ERRORS | {
     *(StopReason.TOOL_FAILED, StopReason.IN_DOUBT, StopReason.ITEM_TIMEOUT, StopReason.WORKER_DIED)

@@ -46,7 +46,7 @@ ORDER BY calls.id
 def open_calls(database: Database) -> list[Call]:
     """Those that wait for a decision, and those whose decision no run has acted on."""
     with database.faults(), _idle_steps(database) as running:
-        return _open_calls(database, running, None)
+        return _open_calls(database, running)
 
 
 def decide(
@@ -59,7 +59,7 @@ def decide(
 ) -> tuple[int, int, int]:
     """All of the decisions or none. Returns how many calls were approved, denied and reopened."""
     with _idle_steps(database) as running, database.transaction() as connection:
-        calls = {call["id"]: call for call in _open_calls(database, running, tool)}
+        calls = {c["id"]: c for c in _open_calls(database, running) if tool in (None, c["tool"])}
         undecided = [number for number, call in calls.items() if call["state"] in UNDECIDED]
         approved, denied = (
             _picked(ids, undecided, "waits for a decision") for ids in (approve, deny)
@@ -125,11 +125,11 @@ def _idle_steps(database: Database) -> Iterator[set[str]]:
         yield running
 
 
-def _open_calls(database: Database, running: set[str], tool: str | None) -> list[Call]:
+def _open_calls(database: Database, running: set[str]) -> list[Call]:
     calls = []
     for row in database.connection.execute(_OPEN).fetchall():
         # A started call is in doubt only if its step is not running.
-        if (row[1] != "started" or row[2] not in running) and tool in (None, row[6]):
+        if row[1] != "started" or row[2] not in running:
             calls.append(_as_call(database, row))
     return calls
 
